@@ -28,9 +28,9 @@ def start(bench: Bench) -> None:
 
 def planning(bench: Bench) -> None:
     """Many files of one record each, so that all of the cost is the cost of a unit."""
-    from tokenloom.pipeline.inputs import find_inputs
-    from tokenloom.pipeline.recipe import Recipe
-    from tokenloom.pipeline.sampling import take_sample
+    from tokenloom.pipeline.options.recipe import Recipe
+    from tokenloom.pipeline.plan.inputs import list_recipe_inputs
+    from tokenloom.pipeline.plan.sample import take_sample
     from tokenloom.transforms.storage import Storage
 
     print_header("Many files", "Files", "Planning s", "Run s", "Peak MB", "Unchanged s", "Peak MB")
@@ -41,7 +41,7 @@ def planning(bench: Bench) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f'{{"prompt": "After {number}:", "completion": " {number + 1}"}}\n')
         recipe, started = Recipe(inputs=(str(folder),)), time.perf_counter()
-        take_sample(recipe, find_inputs(recipe, Storage())[0], Storage())
+        take_sample(recipe, list_recipe_inputs(recipe, Storage())[0], Storage())
         cells = [f"{time.perf_counter() - started:.1f}"]
         out = bench.fresh()
         # The largest is only planned: a shard for each of its files would take many minutes.

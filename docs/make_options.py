@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from tokenloom.pipeline.arguments import choices_of
-from tokenloom.pipeline.recipe import Gates, Recipe, Source, declarations, flag_of
+from tokenloom.pipeline.cli.arguments import choices_of
+from tokenloom.pipeline.options.recipe import Gates, Recipe, Source, declarations, flag_of
 
 PAGE = Path(__file__).with_name("options.md")
 _OPENING = """\

@@ -10,11 +10,11 @@ import pytest
 
 import tokenloom
 from tests.pipeline.running import rows_by_glob, write_jsonl
-from tokenloom.pipeline.arguments import build_parsers, choices_of
 from tokenloom.pipeline.cli import main
-from tokenloom.pipeline.recipe import Gates, Recipe, Source
-from tokenloom.transforms.choices import Role
-from tokenloom.transforms.rejects import Reason
+from tokenloom.pipeline.cli.arguments import build_parsers, choices_of
+from tokenloom.pipeline.options.recipe import Gates, Recipe, Source
+from tokenloom.transforms.core.choices import Role
+from tokenloom.transforms.core.rejects import Reason
 
 FIXTURES = Path(__file__).parent / "fixtures"
 # The vocabulary: </s> 1, say 2, one 3, two 4, three 5, ":" 6.

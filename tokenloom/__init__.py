@@ -7,16 +7,16 @@ imported on first use, since Beam and torch take seconds to load.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tokenloom.transforms.errors import TokenloomError, UsageError
+from tokenloom.transforms.core.errors import TokenloomError, UsageError
 
 if TYPE_CHECKING:
     from tokenloom.pipeline.api import refresh, run
     from tokenloom.pipeline.result import Result
-    from tokenloom.pipeline.tokenize_transform import Tokenize
+    from tokenloom.pipeline.transform import Tokenize
 
 __all__ = ["Result", "Tokenize", "TokenloomError", "UsageError", "refresh", "run"]
 
-_HOMES = {"Result": "result", "Tokenize": "tokenize_transform", "refresh": "api", "run": "api"}
+_HOMES = {"Result": "result", "Tokenize": "transform", "refresh": "api", "run": "api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, WorkerOptions
 
-from tokenloom.transforms.errors import TokenloomError
+from tokenloom.transforms.core.errors import TokenloomError
 
 # The options of the launch that the driver's own jobs get too.
 _INHERITED = (

@@ -1,18 +1,23 @@
-"""A row of any task as named parts, each a list of ids and what becomes of each."""
+"""A row of any task as named parts, each a list of ids and what becomes of each.
 
-from dataclasses import dataclass, field
+Puts back what the max length cut, by laying a row against the same row made with no limit.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from enum import StrEnum, auto
 from itertools import accumulate, pairwise
 from typing import Any
 
-from tokenloom.pipeline.terminal import counted
-from tokenloom.transforms.choices import Task
-from tokenloom.transforms.rules import IGNORED
+from tokenloom.pipeline.report.terminal import counted
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.rules import IGNORED
 
 SIDES = ("chosen", "rejected")
 
 
-class Kind(StrEnum):
+class TokenKind(StrEnum):
     TRAINED = auto()
     MASKED = auto()
     CUT = auto()
@@ -20,46 +25,50 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Part:
+class RowPart:
     name: str
     ids: list[int]
-    kinds: list[Kind]
+    kinds: list[TokenKind]
     # What the model sees before it, which can decide whether it begins with a space.
     context: list[int] = field(default_factory=list)
 
-    def count(self, *kinds: Kind) -> int:
+    def count(self, *kinds: TokenKind) -> int:
         return sum(map(self.kinds.count, kinds))
 
     @property
     def length(self) -> int:
-        return self.count(Kind.TRAINED, Kind.MASKED)
+        return self.count(TokenKind.TRAINED, TokenKind.MASKED)
 
-    def __getitem__(self, where: slice) -> "Part":
-        return Part(self.name, self.ids[where], self.kinds[where], self.context)
+    def __getitem__(self, where: slice) -> "RowPart":
+        return RowPart(self.name, self.ids[where], self.kinds[where], self.context)
 
 
 @dataclass(frozen=True)
-class Row:
+class PreviewRow:
     file: str
     # The record's line in an input, or the row's number in a shard. Both count from 1.
     line: int
-    parts: list[Part]
+    parts: list[RowPart]
     label: str | None = None
 
 
-def parts_of(row: dict[str, Any], task: Task) -> list[Part]:
+def parts_of(row: dict[str, Any], task: Task) -> list[RowPart]:
     """`row` has the columns of the default profile."""
     match task:
         case Task.PREFERENCE:
             whole = _part("prompt", row, "prompt_")
-            ids = [i for i, kind in zip(whole.ids, whole.kinds, strict=True) if kind is Kind.MASKED]
+            ids = [
+                i
+                for i, kind in zip(whole.ids, whole.kinds, strict=True)
+                if kind is TokenKind.MASKED
+            ]
             sides = (_part(side, row, f"{side}_")[len(ids) :] for side in SIDES)
-            answers = [Part(side.name, side.ids, side.kinds, context=ids) for side in sides]
-            return [Part("prompt", ids, [Kind.MASKED] * len(ids)), *answers]
+            answers = [RowPart(side.name, side.ids, side.kinds, context=ids) for side in sides]
+            return [RowPart("prompt", ids, [TokenKind.MASKED] * len(ids)), *answers]
         case Task.SEQ2SEQ:
             target = [label for label in row["labels"] if label != IGNORED]
             source = _part("source", row | {"labels": None})
-            return [source, Part("target", target, [Kind.TRAINED] * len(target))]
+            return [source, RowPart("target", target, [TokenKind.TRAINED] * len(target))]
         case Task.CLASSIFY:
             return [_part("input", row | {"labels": None})]
     whole = _part("input", row)
@@ -68,7 +77,7 @@ def parts_of(row: dict[str, Any], task: Task) -> list[Part]:
     # Any padding stays with the last example.
     bounds = pairwise([0, *accumulate(row["seq_lengths"][:-1]), None])
     return [
-        Part(f"example {number}", whole.ids[start:stop], whole.kinds[start:stop])
+        RowPart(f"example {number}", whole.ids[start:stop], whole.kinds[start:stop])
         for number, (start, stop) in enumerate(bounds, start=1)
     ]
 
@@ -82,12 +91,16 @@ def label_of(row: dict[str, Any], task: Task, names: list[str]) -> str | None:
     return None
 
 
-def describe_row(row: Row) -> str:
-    def count(*kinds: Kind) -> int:
+def describe_row(row: PreviewRow) -> str:
+    def count(*kinds: TokenKind) -> int:
         return sum(part.count(*kinds) for part in row.parts)
 
-    counts = {"trained": Kind.TRAINED, "cut off": Kind.CUT, "of padding": Kind.PADDING}
-    length = counted(count(Kind.TRAINED, Kind.MASKED), "token")
+    counts = {
+        "trained": TokenKind.TRAINED,
+        "cut off": TokenKind.CUT,
+        "of padding": TokenKind.PADDING,
+    }
+    length = counted(count(TokenKind.TRAINED, TokenKind.MASKED), "token")
     if sides := [part.length for part in row.parts if part.name in SIDES]:
         length = f"{counted(row.parts[0].length + max(sides), 'token')} on the longer side"
         counts = {f"{name} in all": kind for name, kind in counts.items()}
@@ -96,11 +109,62 @@ def describe_row(row: Row) -> str:
     return ", ".join(facts if row.label is None else [*facts, f"label {row.label}"])
 
 
-def _part(name: str, row: dict[str, Any], prefix: str = "") -> Part:
+def _part(name: str, row: dict[str, Any], prefix: str = "") -> RowPart:
     ids = row[f"{prefix}input_ids"]
     labels = row.get(f"{prefix}labels") or [IGNORED] * len(ids)
     kinds = [
-        Kind.PADDING if not attended else Kind.MASKED if label == IGNORED else Kind.TRAINED
+        TokenKind.PADDING
+        if not attended
+        else TokenKind.MASKED
+        if label == IGNORED
+        else TokenKind.TRAINED
         for attended, label in zip(row[f"{prefix}attention_mask"], labels, strict=True)
     ]
-    return Part(name, ids, kinds)
+    return RowPart(name, ids, kinds)
+
+
+def with_cut_tokens(kept: RowPart, whole: list[int], start: int) -> RowPart:
+    """The first `start` tokens of `kept` open `whole` too, and a gap follows them.
+
+    >>> kept = RowPart("", [1, 4, 6], [TokenKind.MASKED] * 3)
+    >>> shown = with_cut_tokens(kept, [1, 2, 3, 4, 5, 6], 1)
+    >>> [token for token, kind in zip(shown.ids, shown.kinds) if kind is TokenKind.CUT]
+    [2, 3, 5]
+    """
+    end = common_start(kept.ids[start:][::-1], whole[start:][::-1])
+    middle, uncut = kept[start : len(kept.ids) - end], whole[start : len(whole) - end]
+    pieces = [kept[:start]]
+    # What stays between two gaps, or was written anew: a stop token, or a turn rendered again.
+    matcher = SequenceMatcher(None, uncut, middle.ids, autojunk=False)
+    for change, first, last, first_kept, last_kept in matcher.get_opcodes():
+        if change != "equal":
+            pieces.append(RowPart("", uncut[first:last], [TokenKind.CUT] * (last - first)))
+        pieces.append(middle[first_kept:last_kept])
+    return joined([*pieces, kept[len(kept.ids) - end :]])
+
+
+def gap_start(
+    kept: list[int], whole: list[int], keeps_end: bool, is_boundary: Callable[[int], bool]
+) -> int:
+    """Where tokens repeat, neighbouring gaps leave the same row, and this picks the rules' own.
+
+    >>> [gap_start([7, 7], [7, 7, 7], keeps_end, lambda _: True) for keeps_end in (True, False)]
+    [0, 2]
+    """
+    latest = common_start(kept, whole)
+    earliest = min(latest, len(kept) - common_start(kept[::-1], whole[::-1]))
+    if not keeps_end:
+        return latest
+    return next(filter(is_boundary, range(earliest, latest + 1)), earliest)
+
+
+def common_start(first: Sequence[object], second: Sequence[object]) -> int:
+    differing = (
+        at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1]
+    )
+    return next(differing, min(len(first), len(second)))
+
+
+def joined(pieces: list[RowPart]) -> RowPart:
+    ids = [token for piece in pieces for token in piece.ids]
+    return replace(pieces[0], ids=ids, kinds=[kind for piece in pieces for kind in piece.kinds])

@@ -1,22 +1,24 @@
-"""Lays a preview out in the terminal."""
+"""Lays a preview out in the terminal.
+
+Tokens as terminal text: told apart by colour, or where there is none, by marks.
+"""
 
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from tokenloom.pipeline.preview.painting import Painter
-from tokenloom.pipeline.preview.rows import SIDES, Kind, Part, Row, describe_row
-from tokenloom.pipeline.preview.strings import Split
-from tokenloom.pipeline.preview.tokens import Run, Vocabulary
+from tokenloom.pipeline.preview.rows import SIDES, PreviewRow, RowPart, TokenKind, describe_row
+from tokenloom.pipeline.preview.tokens import Token, TokenizedText, TokenRun, Vocabulary
 from tokenloom.pipeline.preview.view import View
-from tokenloom.pipeline.terminal import Line, counted, open_console, table
-from tokenloom.transforms.errors import printable
+from tokenloom.pipeline.report.terminal import Line, counted, open_console, table
+from tokenloom.transforms.core.errors import printable
 
 # What the model sees is shown whole.
-_MOST_SPELLED = {Kind.CUT: 90, Kind.PADDING: 0}
+_MOST_SPELLED = {TokenKind.CUT: 90, TokenKind.PADDING: 0}
 _MOST_REJECTS = 10
 
 
@@ -38,14 +40,16 @@ class Screen:
         if any(view.rows for view in views) and not self._lists_ids:
             self._console.print(self._painter.legend())
 
-    def show_splits(self, splits: list[Split]) -> None:
+    def show_splits(self, splits: list[TokenizedText]) -> None:
         for split in splits:
             tokens = counted(len(split.tokens), "token")
             self._title(split.tokenizer, f"{tokens}, from a vocabulary of {split.vocab_size:,}")
             if self._lists_ids:
                 self._console.print(self._painter.listing(split.tokens))
             else:
-                self._console.print(self._painter.flow([Run(Kind.MASKED, split.tokens, 0, [])]))
+                self._console.print(
+                    self._painter.flow([TokenRun(TokenKind.MASKED, split.tokens, 0, [])])
+                )
                 self._console.print(str([token.id for token in split.tokens]), style="dim")
             if split.survives:
                 self._console.print("It survives decoding.", style="green", end="\n\n")
@@ -53,7 +57,7 @@ class Screen:
                 verdict = f'It does not survive decoding, which gives "{printable(split.decoded)}".'
                 self._console.print(verdict, style="yellow", end="\n\n", soft_wrap=True)
 
-    def _show_row(self, row: Row, view: View) -> None:
+    def _show_row(self, row: PreviewRow, view: View) -> None:
         place = (
             f"{posixpath.basename(row.file)}, {'row' if view.from_output else 'line'} {row.line}"
         )
@@ -72,7 +76,7 @@ class Screen:
             self._console.print(pair)
         self._console.print()
 
-    def _drawn(self, part: Part, vocabulary: Vocabulary) -> RenderableType:
+    def _drawn(self, part: RowPart, vocabulary: Vocabulary) -> RenderableType:
         if self._lists_ids:
             return self._painter.listing(vocabulary.tokens(part))
         return self._painter.flow(vocabulary.runs(part, _MOST_SPELLED))
@@ -82,7 +86,7 @@ class Screen:
         self._console.print(title, soft_wrap=True)
 
 
-def _name(part: Part) -> str:
+def _name(part: RowPart) -> str:
     return f"{part.name}, {counted(part.length, 'token')}"
 
 
@@ -113,3 +117,76 @@ def _facts(view: View) -> Iterator[Line]:
     yield from (("Note", note) for note in view.notes)
     if not view.rows:
         yield "Warning", "None of the first records gives a row."
+
+
+# Two shades take turns, so that the tokens' edges show. Each sets both colours, to suit any theme.
+_SHADES = {
+    TokenKind.TRAINED: ("color(16) on color(114)", "color(16) on color(157)"),
+    TokenKind.MASKED: ("color(253) on color(237)", "color(253) on color(240)"),
+    TokenKind.CUT: ("strike color(224) on color(52)", "strike color(224) on color(88)"),
+    TokenKind.PADDING: ("dim", "dim"),
+}
+_SPECIAL = {TokenKind.TRAINED: "bold color(90)", TokenKind.MASKED: "bold color(219)"}
+_BRACKETS = {TokenKind.TRAINED: ("⟦", "⟧"), TokenKind.CUT: ("⟪", "⟫")}
+_EDGE, _NEWLINE = "│", "↵"
+# The data must not be able to pose as a mark.
+_MARKS = re.compile("[⟦⟧⟪⟫⟨⟩│↵]")
+
+
+class Painter:
+    def __init__(self, colours: bool) -> None:
+        self._colours = colours
+
+    def legend(self) -> Text:
+        names = {"trained": TokenKind.TRAINED, "masked": TokenKind.MASKED, "cut off": TokenKind.CUT}
+        samples = [Token(0, "", name, kind, False, 0, 0) for name, kind in names.items()]
+        samples.append(Token(0, "", "special", TokenKind.MASKED, True, 0, 0))
+        return Text("  ").join(self.flow([TokenRun(it.kind, [it], 0, [])]) for it in samples)
+
+    def flow(self, runs: Iterable[TokenRun]) -> Text:
+        text = Text(overflow="fold")
+        for run in runs:
+            opening, closing = ("", "") if self._colours else _BRACKETS.get(run.kind, ("", ""))
+            text.append(opening)
+            self._append(text, run.head)
+            if run.omitted:
+                what = "of padding" if run.kind is TokenKind.PADDING else "more"
+                text.append(f" … {run.omitted:,} {what} … ", "dim")
+            self._append(text, run.tail)
+            text.append(closing)
+        text.remove_suffix("\n")
+        return text
+
+    def listing(self, tokens: list[Token]) -> Table:
+        numbers = (Column(name, justify="right") for name in ("id", "start", "end"))
+        strings = (Column(name, overflow="fold") for name in ("token", "text", "kind"))
+        table = Table(*numbers, *strings, box=None, pad_edge=False, header_style="dim")
+        for token in tokens:
+            table.add_row(
+                *map(str, (token.id, token.start, token.end)),
+                Text(printable(token.string)),
+                Text.assemble('"', (printable(token.text), self._style(token, 0)), '"'),
+                f"{token.kind}, special" if token.special else token.kind.value,
+            )
+        return table
+
+    def _append(self, text: Text, tokens: list[Token]) -> None:
+        opens_line = True
+        for number, token in enumerate(token for token in tokens if token.text):
+            lines = [_MARKS.sub(_escaped, printable(line)) for line in token.text.split("\n")]
+            shown = f"{_NEWLINE}\n".join(lines)
+            if not self._colours:
+                shown = re.sub("^( *)(.*)", r"\1⟨\2⟩", shown) if token.special else shown
+                shown = shown if opens_line else _EDGE + shown
+            text.append(shown, self._style(token, number))
+            opens_line = shown.endswith("\n")
+
+    def _style(self, token: Token, number: int) -> str:
+        if not self._colours:
+            return ""
+        shade = _SHADES[token.kind][number % 2]
+        return f"{shade} {_SPECIAL.get(token.kind, 'bold')}" if token.special else shade
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return ascii(match.group())[1:-1]

@@ -5,18 +5,18 @@ from itertools import islice
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
-from tokenloom.pipeline.manifest import Manifest, Shard
-from tokenloom.pipeline.output import TOKENIZER, Output
-from tokenloom.pipeline.preview.rows import Row, label_of, parts_of
+from tokenloom.pipeline.output.folder import TOKENIZER, Output
+from tokenloom.pipeline.output.manifest import Manifest, Shard
+from tokenloom.pipeline.preview.rows import PreviewRow, label_of, parts_of
 from tokenloom.pipeline.preview.tokens import Vocabulary
 from tokenloom.pipeline.preview.view import View
-from tokenloom.transforms.choices import Format, Profile
-from tokenloom.transforms.errors import TokenloomError
+from tokenloom.transforms.core.choices import Profile
+from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.profiles import from_profile
 from tokenloom.transforms.storage import Storage, redact
+from tokenloom.transforms.writers import WRITERS
 
 
 def preview_output(output: Output, count: int, notes: list[str]) -> View:
@@ -45,15 +45,11 @@ def stored_backend(output: Output) -> Any:
 
 def first_rows(
     manifest: Manifest, shard: Shard, storage: Storage, url: str, count: int
-) -> list[Row]:
+) -> list[PreviewRow]:
     """Reads no more of the shard than those rows take."""
     with storage.open(url) as file:
-        if manifest.format is Format.PARQUET:
-            batches = pq.ParquetFile(file).iter_batches(count, use_threads=False)
-        else:
-            batches = pa.ipc.open_stream(file)
         head: list[pa.RecordBatch] = []
-        for batch in batches:
+        for batch in WRITERS[manifest.format].batches(file, count):
             head.append(batch)
             if sum(map(len, head)) >= count:
                 break
@@ -62,12 +58,12 @@ def first_rows(
     task, names = manifest.task, list(manifest.labels)
     rows = from_profile(table, Profile(manifest.recipe["profile"]), task).to_pylist()
     return [
-        Row(shard.path, number, parts_of(row, task), label_of(row, task, names))
+        PreviewRow(shard.path, number, parts_of(row, task), label_of(row, task, names))
         for number, row in enumerate(rows, start=1)
     ]
 
 
-def _rows_of_shards(output: Output, count: int) -> Iterator[Row]:
+def _rows_of_shards(output: Output, count: int) -> Iterator[PreviewRow]:
     for shard in output.manifest.shards:
         url = output.url(shard.path)
         try:

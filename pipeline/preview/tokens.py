@@ -1,12 +1,18 @@
-"""Ids as the text that each stands for."""
+"""Ids as the text that each stands for.
+
+One string as a tokenizer splits it, and whether decoding gives it back.
+"""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from tokenloom.pipeline.preview.cuts import common_start
-from tokenloom.pipeline.preview.rows import Kind, Part
+from tokenloom.pipeline.preview.rows import RowPart, TokenKind, common_start
+from tokenloom.transforms.core.errors import UsageError
+from tokenloom.transforms.encoders.loading import load_encoders
+from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.storage import Storage, redact
 
 _INCOMPLETE = "\ufffd"
 # Tokens can end inside one character after another, but not for long.
@@ -20,7 +26,7 @@ class Token:
     string: str
     # Empty where the token ends inside a character, which then goes to the token that ends it.
     text: str
-    kind: Kind
+    kind: TokenKind
     special: bool
     # Character offsets in the text of the part.
     start: int
@@ -28,10 +34,10 @@ class Token:
 
 
 @dataclass(frozen=True)
-class Run:
+class TokenRun:
     """Tokens of one kind. Of many, only those at both ends are spelled."""
 
-    kind: Kind
+    kind: TokenKind
     head: list[Token]
     omitted: int
     tail: list[Token]
@@ -48,7 +54,7 @@ class Vocabulary:
         text: str = self._backend.decode(ids, skip_special_tokens=False)
         return text
 
-    def tokens(self, part: Part, start: int = 0, stop: int | None = None) -> list[Token]:
+    def tokens(self, part: RowPart, start: int = 0, stop: int | None = None) -> list[Token]:
         """With `start`, the offsets count from that token."""
         context = part.context[-_MOST_PENDING:] + part.ids[:start][-_MOST_PENDING:]
         shown = part[start:stop]
@@ -60,20 +66,20 @@ class Vocabulary:
             tokens.append(Token(token_id, string, text, kind, special, end, end := end + len(text)))
         return tokens
 
-    def runs(self, part: Part, most: Mapping[Kind, int]) -> Iterator[Run]:
+    def runs(self, part: RowPart, most: Mapping[TokenKind, int]) -> Iterator[TokenRun]:
         """`most` limits how many tokens of a run are spelled, for the kinds that it names."""
         stop = 0
         for kind, members in groupby(part.kinds):
             start, stop = stop, stop + len(list(members))
             if stop - start <= most.get(kind, stop):
-                yield Run(kind, self.tokens(part, start, stop), 0, [])
+                yield TokenRun(kind, self.tokens(part, start, stop), 0, [])
                 continue
             each = most[kind] // 3
             head, tail = (
                 self.tokens(part, start, start + each),
                 self.tokens(part, stop - each, stop),
             )
-            yield Run(kind, head, stop - start - 2 * each, tail)
+            yield TokenRun(kind, head, stop - start - 2 * each, tail)
 
     def _pieces(self, ids: list[int]) -> Iterator[str]:
         """What each id adds to the decoded text. Alone, it would lose its space or its bytes."""
@@ -90,3 +96,37 @@ class Vocabulary:
             else:
                 start, done = done, end
                 given = self.decode(ids[start:end])
+
+
+@dataclass(frozen=True)
+class TokenizedText:
+    tokenizer: str
+    vocab_size: int
+    text: str
+    # Their offsets are in `text`, however the tokenizer normalized it.
+    tokens: list[Token]
+    decoded: str
+
+    @property
+    def survives(self) -> bool:
+        return self.decoded == self.text
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"survives": self.survives}
+
+
+def split_text(text: str, staged: StagedTokenizer, storage: Storage) -> TokenizedText:
+    """Adds no special token, since those depend on the task."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UsageError("--text is not valid UTF-8. Check the terminal's encoding.") from None
+    backend = load_encoders(staged, storage).reference.backend
+    vocabulary, encoding = Vocabulary(backend), backend.encode(text, add_special_tokens=False)
+    spelled = vocabulary.tokens(RowPart("text", encoding.ids, [TokenKind.MASKED] * len(encoding)))
+    tokens = [
+        replace(token, start=start, end=end)
+        for token, (start, end) in zip(spelled, encoding.offsets, strict=True)
+    ]
+    decoded = vocabulary.decode(encoding.ids)
+    return TokenizedText(redact(staged.name), staged.vocab_size, text, tokens, decoded)

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from tokenloom.pipeline.preview.rows import Row
+from tokenloom.pipeline.preview.rows import PreviewRow
 from tokenloom.pipeline.preview.tokens import Vocabulary
-from tokenloom.transforms.choices import Task
-from tokenloom.transforms.rejects import Reject
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.rejects import Reject
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +17,7 @@ class View:
     tokenizer: str
     vocabulary: Vocabulary
     max_length: int | None
-    rows: list[Row]
+    rows: list[PreviewRow]
     from_output: bool = False
     # Each layout among the first records, as the field that plays each role.
     layouts: list[dict[str, str]] = field(default_factory=list)
@@ -34,7 +34,7 @@ class View:
             "rejects": msgspec.to_builtins(self.rejects),
         }
 
-    def _row(self, row: Row) -> dict[str, Any]:
+    def _row(self, row: PreviewRow) -> dict[str, Any]:
         tokens = {part.name: list(map(asdict, self.vocabulary.tokens(part))) for part in row.parts}
         place = "row" if self.from_output else "line"
         return {"file": row.file, place: row.line, "label": row.label, "parts": tokens}

@@ -1,11 +1,81 @@
-"""The numbers behind the report's charts and its table of max lengths."""
+"""Questions to an exact histogram of lengths: how to draw it, and what a max length would do.
 
+The numbers behind the report's charts and its table of max lengths.
+"""
+
+from bisect import bisect_right
 from dataclasses import dataclass
+from itertools import accumulate, count, pairwise
 
-from tokenloom.pipeline.manifest import Manifest, Stats
-from tokenloom.pipeline.report.distribution import Distribution, candidates, edges_for
-from tokenloom.pipeline.terminal import share
-from tokenloom.transforms.choices import Task
+from tokenloom.pipeline.output.manifest import Lengths, Manifest, OutputStats
+from tokenloom.pipeline.report.terminal import share
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.statistics import Histogram
+
+_MOST_POWERS = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one max length would do, if it cut rows at that length and padded the others to it."""
+
+    max_length: int
+    rows_cut: int
+    tokens_cut: int
+    padding: int
+
+
+class Distribution:
+    """
+    >>> lengths = Distribution({2: 3, 10: 1})
+    >>> lengths.outcome(4)
+    Outcome(max_length=4, rows_cut=1, tokens_cut=6, padding=6)
+    >>> lengths.bins(range(0, 15, 5))
+    [3, 1]
+    """
+
+    def __init__(self, histogram: Histogram) -> None:
+        self._lengths = sorted(histogram)
+        self._rows = [0, *accumulate(histogram[length] for length in self._lengths)]
+        self._tokens = [0, *accumulate(length * histogram[length] for length in self._lengths)]
+        self.rows, self.tokens = self._rows[-1], self._tokens[-1]
+
+    def up_to(self, length: int) -> int:
+        return self._rows[bisect_right(self._lengths, length)]
+
+    def bins(self, edges: range) -> list[int]:
+        """The rows above each edge and up to the next. The first bin also has those below it."""
+        covered = [0, *(self.up_to(edge) for edge in edges[1:])]
+        return [after - before for before, after in pairwise(covered)]
+
+    def outcome(self, max_length: int) -> Outcome:
+        whole = bisect_right(self._lengths, max_length)
+        rows_cut = self.rows - self._rows[whole]
+        kept = self._tokens[whole] + rows_cut * max_length
+        return Outcome(max_length, rows_cut, self.tokens - kept, self.rows * max_length - kept)
+
+
+def edges_for(before: Lengths, after: Lengths, most_bins: int) -> range:
+    """Round, even steps. A few very long rows stay beyond the last, or they would flatten all."""
+    end = min(before.max, max(3 * before.p95 // 2, before.p99))
+    if after.max < before.max:
+        end = max(end, after.max)
+    steps = (digit * 10**power for power in count() for digit in (1, 2, 5))
+    step = next(step for step in steps if step * most_bins >= end)
+    return range(0, max(end, 1) + step, step)
+
+
+def candidates(before: Lengths, current: int | None) -> dict[int, str]:
+    """Max lengths worth a look, in order, each with what it is."""
+    top = max(before.max - 1, 1).bit_length()
+    powers = [2**power for power in range(max(before.p50.bit_length() - 1, 1), top + 1)]
+    names: dict[int, list[str]] = {length: [] for length in powers[:_MOST_POWERS]}
+    for name in ("p50", "p90", "p95", "p99", "max"):
+        names.setdefault(getattr(before, name), []).append(name)
+    if current:
+        names.setdefault(current, []).append("current")
+    return {length: ", ".join(names[length]) for length in sorted(names)}
+
 
 _MOST_BINS = 60
 
@@ -34,7 +104,7 @@ class Candidate:
     padding: str
 
 
-def charts_of(task: Task, stats: Stats) -> list[Chart]:
+def charts_of(task: Task, stats: OutputStats) -> list[Chart]:
     titles = {"": "Total", "prompt_": "Prompt", "answer_": "Answer"}
     if task is Task.SEQ2SEQ:
         titles = {"": "The longer of both", "prompt_": "Source", "answer_": "Target"}
@@ -43,7 +113,7 @@ def charts_of(task: Task, stats: Stats) -> list[Chart]:
     return [_chart(title, stats, prefix) for prefix, title in titles.items()]
 
 
-def candidates_of(manifest: Manifest, stats: Stats) -> list[Candidate]:
+def candidates_of(manifest: Manifest, stats: OutputStats) -> list[Candidate]:
     """None for text, whose documents are divided and never cut."""
     if manifest.task is Task.TEXT:
         return []
@@ -62,7 +132,7 @@ def candidates_of(manifest: Manifest, stats: Stats) -> list[Candidate]:
     ]
 
 
-def _chart(title: str, stats: Stats, prefix: str) -> Chart:
+def _chart(title: str, stats: OutputStats, prefix: str) -> Chart:
     before, after = stats.lengths[f"{prefix}before"], stats.lengths[f"{prefix}after"]
     uncut, edges = Distribution(before.histogram), edges_for(before, after, _MOST_BINS)
     return Chart(

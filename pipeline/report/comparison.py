@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tokenloom.pipeline.manifest import Stats
+from tokenloom.pipeline.output.manifest import OutputStats
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Change:
         return f"{difference:+,}" + (f" ({difference / self.before:+.1%})" if self.before else "")
 
 
-def changes(before: Stats, after: Stats) -> list[Change]:
+def changes(before: OutputStats, after: OutputStats) -> list[Change]:
     old, new = _figures(before), _figures(after)
     return [Change(name, old.get(name, 0), new.get(name, 0)) for name in new | old]
 
 
-def _figures(stats: Stats) -> dict[str, int]:
+def _figures(stats: OutputStats) -> dict[str, int]:
     uncut = stats.lengths["before"]
     splits = stats.splits if len(stats.splits) > 1 else {}
     return {

@@ -10,20 +10,19 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from tokenloom.pipeline.advice import warnings_about
-from tokenloom.pipeline.draft import Draft
-from tokenloom.pipeline.manifest import Manifest, SourceStats, Stats
-from tokenloom.pipeline.preview.cuts import common_start
+from tokenloom.pipeline.output.draft import Draft
+from tokenloom.pipeline.output.manifest import Manifest, OutputStats, SourceStats
+from tokenloom.pipeline.preview.rows import common_start
 from tokenloom.pipeline.preview.tokens import Vocabulary
 from tokenloom.pipeline.report.charts import candidates_of, charts_of
 from tokenloom.pipeline.report.comparison import changes
 from tokenloom.pipeline.report.samples import reject_examples, sample_rows
-from tokenloom.pipeline.summary import by_count, describe_output, notes_about
-from tokenloom.pipeline.terminal import counted, share
-from tokenloom.transforms.errors import printable
+from tokenloom.pipeline.report.summary import by_count, describe_output
+from tokenloom.pipeline.report.terminal import counted, share
+from tokenloom.transforms.core.errors import printable
+from tokenloom.transforms.encoders.loading import load_encoders
+from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import Storage
-from tokenloom.transforms.tokenizer.codec import load_encoders
-from tokenloom.transforms.tokenizer.staged import StagedTokenizer
 
 _MOST_LISTED = 30
 _MOST_CHARACTERS = 600
@@ -32,7 +31,7 @@ _MOST_CHARACTERS = 600
 def render_report(
     manifest: Manifest,
     draft: Draft,
-    earlier: Stats | None,
+    earlier: OutputStats | None,
     staged: StagedTokenizer,
     storage: Storage,
 ) -> str:
@@ -44,8 +43,8 @@ def render_report(
         manifest=manifest,
         stats=stats,
         summary=list(describe_output(manifest, stats)),
-        warnings=list(warnings_about(manifest, stats)),
-        notes=list(notes_about(manifest, stats)),
+        warnings=[it.message for it in stats.notices if it.level == "warning"],
+        notes=[it.message for it in stats.notices if it.level == "note"],
         charts=charts,
         chart_data=[dataclasses.asdict(chart) for chart in charts],
         candidates=candidates_of(manifest, stats),

@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
-from tokenloom.pipeline.draft import Draft
-from tokenloom.pipeline.manifest import Manifest
-from tokenloom.pipeline.preview.rows import SIDES, Kind, describe_row
+from tokenloom.pipeline.output.draft import Draft
+from tokenloom.pipeline.output.manifest import Manifest
+from tokenloom.pipeline.preview.rows import SIDES, TokenKind, describe_row
 from tokenloom.pipeline.preview.stored import first_rows
-from tokenloom.pipeline.preview.tokens import Run, Vocabulary
-from tokenloom.transforms.rejects import Reject
+from tokenloom.pipeline.preview.tokens import TokenRun, Vocabulary
+from tokenloom.transforms.core.rejects import Reject
 from tokenloom.transforms.storage import Storage
 
 _ROWS = 3
 _MOST_PARTS = 3
 _MOST_RUNS = 8
-_MOST_SPELLED = {Kind.TRAINED: 150, Kind.MASKED: 150, Kind.PADDING: 0}
+_MOST_SPELLED = {TokenKind.TRAINED: 150, TokenKind.MASKED: 150, TokenKind.PADDING: 0}
 _EXAMPLES_OF_A_REASON = 3
 _MOST_REJECTS_READ = 2000
 
@@ -25,7 +25,7 @@ class SamplePart:
     # Empty where the row has no other part.
     name: str
     is_side: bool
-    runs: list[Run]
+    runs: list[TokenRun]
     omitted_tokens: int
 
 

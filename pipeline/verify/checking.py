@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from tokenloom.pipeline.manifest import Manifest, Stats
-from tokenloom.pipeline.output import MANIFEST, STATS, Output
-from tokenloom.pipeline.verify.files import check_documents, check_for_strays
+from tokenloom.pipeline.output.folder import MANIFEST, STATS, Output
+from tokenloom.pipeline.output.manifest import Manifest, OutputStats
+from tokenloom.pipeline.verify.files import ShardChecker, check_documents, check_for_strays
 from tokenloom.pipeline.verify.model import compare_with_model
-from tokenloom.pipeline.verify.shards import ShardChecker
 from tokenloom.pipeline.verify.verdict import Problem, Verdict
-from tokenloom.transforms.errors import TokenloomError, describe
-from tokenloom.transforms.tokenizer.staged import StagedTokenizer
+from tokenloom.transforms.core.errors import TokenloomError, describe
+from tokenloom.transforms.encoders.staged import StagedTokenizer
 
 
 def verify(output: Output, model: StagedTokenizer | None = None) -> Verdict:
@@ -31,7 +30,7 @@ def verify(output: Output, model: StagedTokenizer | None = None) -> Verdict:
     return verdict
 
 
-def _check_counts(manifest: Manifest, stats: Stats, tokens: int) -> Iterator[Problem]:
+def _check_counts(manifest: Manifest, stats: OutputStats, tokens: int) -> Iterator[Problem]:
     splits: Counter[str] = Counter()
     for shard in manifest.shards:
         splits[shard.split] += shard.rows

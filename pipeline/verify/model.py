@@ -4,20 +4,22 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from tokenloom.pipeline.manifest import Stats
-from tokenloom.pipeline.output import TOKENIZER, Output
+from tokenloom.pipeline.output.folder import TOKENIZER, Output
+from tokenloom.pipeline.output.manifest import OutputStats
 from tokenloom.pipeline.preview.stored import stored_backend
 from tokenloom.pipeline.verify.verdict import Problem, Verdict
-from tokenloom.transforms.choices import Task
-from tokenloom.transforms.errors import TokenloomError
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.encoders.reference import SpecialTokenFrame
+from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import join, redact
-from tokenloom.transforms.tokenizer.frame import Frame
-from tokenloom.transforms.tokenizer.staged import StagedTokenizer
 
 _FOLDER = f"{TOKENIZER}/"
 
 
-def compare_with_model(output: Output, stats: Stats | None, model: StagedTokenizer) -> Verdict:
+def compare_with_model(
+    output: Output, stats: OutputStats | None, model: StagedTokenizer
+) -> Verdict:
     made, name, verdict = output.manifest.tokenizer, redact(model.name), Verdict()
     if made.vocabulary_fingerprint != model.vocabulary_fingerprint:
         if differences := list(_vocabulary_differences(output, model)):
@@ -89,5 +91,8 @@ def _settings(backend: Any) -> dict[str, object]:
         "it normalizes text in another way": config["normalizer"],
         "it splits words in another way": config["pre_tokenizer"],
         "it joins pieces in another way": config["model"],
-        "it puts other special tokens around a text": (Frame.of(backend, 1), Frame.of(backend, 2)),
+        "it puts other special tokens around a text": (
+            SpecialTokenFrame.of(backend, 1),
+            SpecialTokenFrame.of(backend, 2),
+        ),
     }

@@ -19,8 +19,8 @@ import tokenloom
 from tests.corpus import OPTIONS, input_files, outcome
 from tests.launch.dataflow_mock import DataflowMock, parse, run_staged_graph
 from tokenloom.launch.dataflow import template
-from tokenloom.pipeline.remote.engine import Engine
-from tokenloom.transforms.errors import TokenloomError
+from tokenloom.pipeline.runners.remote.engine import Engine
+from tokenloom.transforms.core.errors import TokenloomError
 
 LAUNCH = Path(__file__).parents[2] / "launch"
 METADATA = json.loads((LAUNCH / "dataflow/metadata.json").read_text())

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from tests.servers import tool
-from tokenloom.pipeline.arguments import build_parsers
+from tokenloom.pipeline.cli.arguments import build_parsers
 
 SCHEDULES = Path(__file__).parents[2] / "launch/schedules"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.models import GPT2
-from tokenloom.pipeline import starting
+from tokenloom.pipeline import api
 
 
 class InThisProcess:
@@ -22,7 +22,7 @@ class InThisProcess:
 
         self.titles.append(job.title)
         with beam.Pipeline(FnApiRunner(), PipelineOptions([])) as pipeline:
-            job.expand(pipeline, 1)
+            job.graph(pipeline, 1)
 
     def close(self):
         pass
@@ -31,12 +31,12 @@ class InThisProcess:
 @pytest.fixture
 def in_this_process(monkeypatch):
     """The engine of every run that does not ask for `workers`."""
-    engine, choose = InThisProcess(), starting.choose_runner
+    engine, choose = InThisProcess(), api.choose_runner
 
     def choose_runner(recipe, *others):
         return choose(recipe, *others) if recipe.workers else engine
 
-    monkeypatch.setattr(starting, "choose_runner", choose_runner)
+    monkeypatch.setattr(api, "choose_runner", choose_runner)
     return engine
 
 

@@ -11,8 +11,8 @@ from tests.models import GPT2
 from tests.proxy import PASSING_FAULTS
 from tests.servers import S3_SECRET
 from tokenloom.pipeline.cli import main
-from tokenloom.transforms.errors import TokenloomError
-from tokenloom.transforms.listing import list_inputs
+from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.storage.listing import list_inputs
 
 
 @pytest.fixture(scope="module")

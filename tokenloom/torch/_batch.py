@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from tokenloom.transforms.errors import UsageError
+from tokenloom.transforms.core.errors import UsageError
 
 
 class Batch(dict[str, Any]):

@@ -17,10 +17,10 @@ from typing import IO
 
 from filelock import FileLock
 
-from tokenloom.pipeline.manifest import Shard
-from tokenloom.transforms.fingerprints import fingerprint
+from tokenloom.pipeline.output.manifest import Shard
+from tokenloom.transforms.core.fingerprints import fingerprint
+from tokenloom.transforms.encoders.staged import cache_folder
 from tokenloom.transforms.storage import Storage
-from tokenloom.transforms.tokenizer.cache import cache_folder
 
 _SECONDS_KEPT = 3 * 24 * 3600
 _CLAIM = "tokenloom.claim"

@@ -7,16 +7,16 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from tokenloom.pipeline.output import Output
+from tokenloom.pipeline.output.folder import Output
 from tokenloom.torch._batch import Batch
 from tokenloom.torch._packing import PROBE, boundaries, check_isolation
-from tokenloom.torch._padding import Layout, Rows, gather
+from tokenloom.torch._padding import ColumnLayout, PaddingRows, gather
 from tokenloom.torch._rows import PackedRow
 from tokenloom.torch._split import Folder, StorageOptions
-from tokenloom.transforms.choices import Task
-from tokenloom.transforms.errors import UsageError
-from tokenloom.transforms.list_columns import Array
-from tokenloom.transforms.rules import IGNORED
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.errors import UsageError
+from tokenloom.transforms.core.ragged import Array
+from tokenloom.transforms.core.rules import IGNORED
 from tokenloom.transforms.storage import Storage
 
 
@@ -65,7 +65,7 @@ class Collator:
         if isinstance(self.keep, str):
             raise UsageError(f"keep takes a list, as in keep=[{self.keep!r}].")
 
-    def __call__(self, rows: Rows) -> Batch:
+    def __call__(self, rows: PaddingRows) -> Batch:
         try:
             columns = self._columns(rows)
             kept = {name: [row[name] for row in rows] for name in self.keep}
@@ -85,7 +85,7 @@ class Collator:
         probe = Collator(Task.SFT, self.pad_id, packed=True)(PROBE)
         check_isolation(model, probe.to(next(model.parameters()).device))
 
-    def _columns(self, rows: Rows) -> dict[str, Any]:
+    def _columns(self, rows: PaddingRows) -> dict[str, Any]:
         match self.task:
             case Task.PREFERENCE:
                 prompt, _ = self._inputs(rows, "prompt_", left=True)
@@ -97,7 +97,7 @@ class Collator:
             case Task.SEQ2SEQ:
                 # A decoder reads its target from the start, whichever side the source pads on.
                 target = gather(rows, "labels")
-                layout = Layout.of(target, [], False, self.pad_to_multiple_of or 1)
+                layout = ColumnLayout.of(target, [], False, self.pad_to_multiple_of or 1)
                 source, _ = self._inputs(rows, "", self._left)
                 return source | {"labels": layout.place(target, IGNORED)}
         is_packed = self.packed or "seq_lengths" in rows[0]
@@ -107,17 +107,19 @@ class Collator:
     def _left(self) -> bool:
         return self.padding_side == "left"
 
-    def _ids(self, rows: Rows, prefix: str, left: bool) -> tuple[Array, Layout]:
+    def _ids(self, rows: PaddingRows, prefix: str, left: bool) -> tuple[Array, ColumnLayout]:
         ids, mask = gather(rows, f"{prefix}input_ids"), f"{prefix}attention_mask"
         masks = gather(rows, mask) if mask in rows[0] else []
-        layout = Layout.of(ids, masks, left, self.pad_to_multiple_of or 1)
+        layout = ColumnLayout.of(ids, masks, left, self.pad_to_multiple_of or 1)
         return layout.place(ids, self.pad_id), layout
 
-    def _inputs(self, rows: Rows, prefix: str, left: bool) -> tuple[dict[str, Any], Layout]:
+    def _inputs(
+        self, rows: PaddingRows, prefix: str, left: bool
+    ) -> tuple[dict[str, Any], ColumnLayout]:
         ids, layout = self._ids(rows, prefix, left)
         return {f"{prefix}input_ids": ids, f"{prefix}attention_mask": layout.mask()}, layout
 
-    def _causal(self, rows: Rows, prefix: str = "") -> dict[str, Any]:
+    def _causal(self, rows: PaddingRows, prefix: str = "") -> dict[str, Any]:
         batch, layout = self._inputs(rows, prefix, self._left)
         labels = batch[f"{prefix}labels"] = layout.place(gather(rows, f"{prefix}labels"), IGNORED)
         if self._left:
@@ -126,7 +128,7 @@ class Collator:
             labels[:, 1:][batch[f"{prefix}attention_mask"][:, :-1] == 0] = IGNORED
         return batch
 
-    def _packed(self, rows: Rows) -> dict[str, Any]:
+    def _packed(self, rows: PaddingRows) -> dict[str, Any]:
         rows = [row.data if isinstance(row, PackedRow) else row for row in rows]
         ids, layout = self._ids(rows, "", self._left)
         apart = boundaries(gather(rows, "seq_lengths"), layout)
@@ -134,7 +136,7 @@ class Collator:
         labels.put(apart["cu_seq_lens_q"][:-1], IGNORED)
         return {"input_ids": ids, "labels": labels, **apart}
 
-    def _classify(self, rows: Rows) -> dict[str, Any]:
+    def _classify(self, rows: PaddingRows) -> dict[str, Any]:
         batch, layout = self._inputs(rows, "", self._left)
         if "token_type_ids" in rows[0]:
             if self._left:

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenloom.transforms.list_columns import Array
+from tokenloom.transforms.core.ragged import Array
 
 _REMAINDER, _SHARDS, _ROWS, _WINDOW = range(4)
 
 
-class Window(NamedTuple):
+class ShuffleWindow(NamedTuple):
     shards: list[int]
     # Places in those shards laid end to end, in reading order.
     rows: Array
@@ -49,7 +49,7 @@ class Order:
         first = np.random.PCG64([self.seed, _REMAINDER]).random_raw()
         return sorted((first + self.epoch * count + step) % total for step in range(count))
 
-    def windows(self, rank: int, skip: int = 0) -> Iterator[Window]:
+    def windows(self, rank: int, skip: int = 0) -> Iterator[ShuffleWindow]:
         left_out = self._left_out()
         pieces = list(self._pieces(rank, left_out))
         step = self.window if self.shuffle else 1
@@ -58,7 +58,7 @@ class Order:
             count = sum(piece.stop - piece.start for piece in group)
             if skip < count:
                 rows = self._rows(group, left_out)[self._permutation(count, _WINDOW, rank, first)]
-                yield Window([piece.shard for piece in group], rows[skip:])
+                yield ShuffleWindow([piece.shard for piece in group], rows[skip:])
             skip = max(skip - count, 0)
 
     def _left_out(self) -> dict[int, list[int]]:

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokenloom.torch._padding import Layout
-from tokenloom.transforms.errors import UsageError
-from tokenloom.transforms.list_columns import Array
+from tokenloom.torch._padding import ColumnLayout
+from tokenloom.transforms.core.errors import UsageError
+from tokenloom.transforms.core.ragged import Array
 
 
-def boundaries(packs: list[Array], layout: Layout) -> dict[str, Any]:
+def boundaries(packs: list[Array], layout: ColumnLayout) -> dict[str, Any]:
     """What transformers needs in place of an attention mask. Padding is one more example.
 
     Eager, SDPA and flex attention build their mask from positions that start again, but only with

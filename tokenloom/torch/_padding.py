@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokenloom.transforms.list_columns import Array
+from tokenloom.transforms.core.ragged import Array
 
-Rows = Sequence[Mapping[str, Any]]
+PaddingRows = Sequence[Mapping[str, Any]]
 
 
-def gather(rows: Rows, column: str) -> list[Array]:
+def gather(rows: PaddingRows, column: str) -> list[Array]:
     """From tensors, arrays or lists."""
     values = (row[column] for row in rows)
     return [v.numpy() if isinstance(v, torch.Tensor) else np.asarray(v) for v in values]
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnLayout:
     """Where the real tokens of some rows go. Padding that they were stored with is laid anew."""
 
     width: int
@@ -28,7 +28,7 @@ class Layout:
     real: dict[int, Array]
 
     @classmethod
-    def of(cls, ids: list[Array], masks: list[Array], left: bool, multiple: int) -> "Layout":
+    def of(cls, ids: list[Array], masks: list[Array], left: bool, multiple: int) -> "ColumnLayout":
         lengths = [len(row) for row in ids]
         width = -(-max(lengths) // multiple) * multiple
         real = {}

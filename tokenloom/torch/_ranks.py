@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch.distributed
 
-from tokenloom.transforms.errors import UsageError
+from tokenloom.transforms.core.errors import UsageError
 
 
 class Ranks(NamedTuple):

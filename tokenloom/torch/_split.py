@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 from filelock import FileLock
 
-from tokenloom.pipeline.manifest import Shard
-from tokenloom.pipeline.output import Output
+from tokenloom.pipeline.output.folder import Output
+from tokenloom.pipeline.output.manifest import Shard
 from tokenloom.torch._cache import claim_places
-from tokenloom.transforms.choices import Format, Profile
-from tokenloom.transforms.errors import TokenloomError, UsageError
+from tokenloom.transforms.core.choices import Profile
+from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.profiles import from_profile
-from tokenloom.transforms.shards import decode_shard
 from tokenloom.transforms.storage import Storage, is_local, redact
+from tokenloom.transforms.writers import WRITERS, Format
 
 Folder = str | os.PathLike[str]
 StorageOptions = dict[str, dict[str, Any]]
@@ -54,7 +54,7 @@ class Split:
             raise self._gone(shard) from None
         if hashlib.sha256(data).hexdigest() != shard.sha256:
             raise self._damaged(shard)
-        rows = decode_shard(data, self.output.manifest.format)
+        rows = WRITERS[self.output.manifest.format].decode(data)
         return from_profile(rows, self._profile, self.output.manifest.task)
 
     def local_files(self, cache: Folder | None) -> list[str]:

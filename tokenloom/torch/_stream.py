@@ -13,8 +13,8 @@ from tokenloom.torch._order import Order
 from tokenloom.torch._ranks import ALONE, Ranks, given_ranks, process_ranks
 from tokenloom.torch._rows import Row, Rows
 from tokenloom.torch._split import Folder, Split, StorageOptions
-from tokenloom.transforms.errors import UsageError
-from tokenloom.transforms.fingerprints import fingerprint
+from tokenloom.transforms.core.errors import UsageError
+from tokenloom.transforms.core.fingerprints import fingerprint
 from tokenloom.transforms.storage import redact
 
 T = TypeVar("T")

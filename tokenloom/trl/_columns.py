@@ -7,11 +7,18 @@ such things as a tool's result.
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.transforms.choices import Task
-from tokenloom.transforms.list_columns import after, head, only, prompt_lengths, ragged
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.ragged import (
+    Ints,
+    Ragged,
+    filtered,
+    prefixes,
+    prompt_lengths,
+    ragged,
+    suffixes,
+)
+from tokenloom.transforms.core.rules import IGNORED
 from tokenloom.transforms.profiles import from_profile, profile_of
-from tokenloom.transforms.ragged import Ints, Ragged
-from tokenloom.transforms.rules import IGNORED
 
 
 def split_rows(rows: pa.Table, task: Task) -> pa.Table:
@@ -21,7 +28,7 @@ def split_rows(rows: pa.Table, task: Task) -> pa.Table:
         prompts = prompt_lengths(labels)
         answer = _answer("completion", ids, labels, prompts)
         return pa.table(
-            {"prompt_ids": head(ids, prompts).to_arrow(), **answer, "label": rows["label"]}
+            {"prompt_ids": prefixes(ids, prompts).to_arrow(), **answer, "label": rows["label"]}
         )
     prompt = _unpadded(rows, "prompt_", "input_ids")
     columns = {"prompt_ids": prompt.to_arrow()}
@@ -42,7 +49,7 @@ def with_mismatched_answers(rows: pa.Table, batch_size: int, max_length: int | N
     for name in ("completion_ids", "completion_trained"):
         other = ragged(rows[name]).take(before)
         if max_length is not None:
-            other = head(other, np.maximum(max_length - prompts.lengths, own.lengths))
+            other = prefixes(other, np.maximum(max_length - prompts.lengths, own.lengths))
         rows = rows.append_column(f"KL_{name}", other.to_arrow())
     return rows
 
@@ -50,10 +57,12 @@ def with_mismatched_answers(rows: pa.Table, batch_size: int, max_length: int | N
 def _answer(name: str, ids: Ragged, labels: Ragged, prompts: Ints) -> dict[str, pa.Array]:
     trained = labels.like((labels.values != IGNORED).astype(np.int8))
     return {
-        f"{name}_ids": after(ids, prompts).to_arrow(),
-        f"{name}_trained": after(trained, prompts).to_arrow(),
+        f"{name}_ids": suffixes(ids, prompts).to_arrow(),
+        f"{name}_trained": suffixes(trained, prompts).to_arrow(),
     }
 
 
 def _unpadded(rows: pa.Table, prefix: str, name: str) -> Ragged:
-    return only(ragged(rows[prefix + name]), ragged(rows[f"{prefix}attention_mask"]).values != 0)
+    return filtered(
+        ragged(rows[prefix + name]), ragged(rows[f"{prefix}attention_mask"]).values != 0
+    )

@@ -4,7 +4,7 @@ import inspect
 import warnings
 from importlib.util import find_spec
 
-from tokenloom.transforms.errors import TokenloomError
+from tokenloom.transforms.core.errors import TokenloomError
 
 TESTED = "1.20"
 _REMEDY = f'Install the version that tokenloom is tested with: pip install "trl=={TESTED}.*"'

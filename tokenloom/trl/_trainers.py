@@ -12,8 +12,8 @@ from accelerate import PartialState  # type: ignore[import-untyped]
 from trl.trainer import dpo_trainer, kto_trainer
 
 from tokenloom.torch import TokenDataset
-from tokenloom.transforms.choices import Task
-from tokenloom.transforms.errors import UsageError
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.errors import UsageError
 from tokenloom.trl._columns import split_rows, with_mismatched_answers
 from tokenloom.trl._fit import misfit
 

@@ -4,22 +4,21 @@ import re
 from datetime import date, datetime
 from functools import cached_property
 
-from tokenloom.transforms.chat.dialect import Tools
-from tokenloom.transforms.chat.disguise import Disguise, unused_characters
-from tokenloom.transforms.chat.frame import OTHER_TEMPLATE
-from tokenloom.transforms.chat.moulds import Moulds
-from tokenloom.transforms.chat.reasoning import THINK, with_reasoning_apart
-from tokenloom.transforms.chat.rendered import Rendered, Span
+from tokenloom.transforms.chat.analysis import Study
+from tokenloom.transforms.chat.compiled import Moulds
+from tokenloom.transforms.chat.content_check import strings_in
+from tokenloom.transforms.chat.escaping import Disguise, unused_characters
+from tokenloom.transforms.chat.message_style import THINK, Tools, with_reasoning_apart
+from tokenloom.transforms.chat.probes import made_up_tools, shape_of
 from tokenloom.transforms.chat.sandbox import Template
-from tokenloom.transforms.chat.shapes import made_up_tools, shape_of
-from tokenloom.transforms.chat.study import Study
-from tokenloom.transforms.chat.survival import strings_in
 from tokenloom.transforms.chat.tags import Tags
-from tokenloom.transforms.choices import SpecialTokens, TrainOn
-from tokenloom.transforms.records import Conversation, Message
-from tokenloom.transforms.rejects import Reason, Rejected
-from tokenloom.transforms.rules import Rules
-from tokenloom.transforms.tokenizer.staged import StagedTokenizer
+from tokenloom.transforms.chat.turn_boundaries import Rendered, Span
+from tokenloom.transforms.chat.turn_format import OTHER_TEMPLATE
+from tokenloom.transforms.core.choices import SpecialTokens, TrainOn
+from tokenloom.transforms.core.records import Conversation, Message
+from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.encoders.staged import StagedTokenizer
 
 
 class ChatRenderer:

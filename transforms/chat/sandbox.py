@@ -1,4 +1,9 @@
-"""Runs a chat template, which is untrusted code, with the Jinja settings of transformers."""
+r"""Runs a chat template, which is untrusted code, with the Jinja settings of transformers.
+
+The template for a tokenizer that has none.
+
+### Instruction:\nName a fruit.\n\n### Response:\nPlum.<eos>
+"""
 
 import json
 import re
@@ -14,8 +19,8 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
 from jinja2.utils import Namespace
 
-from tokenloom.transforms.errors import UsageError, printable
-from tokenloom.transforms.rejects import Reason, Rejected
+from tokenloom.transforms.core.errors import UsageError, printable
+from tokenloom.transforms.core.rejects import Reason, Rejected
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_COUNTERS = frozenset({"first", "last", "index", "index0", "length", "previtem", "nextitem"})
@@ -161,3 +166,25 @@ class Template:
                 f"The chat template failed on this conversation: {cause}. "
                 "Change the record, or give another template with --chat-template.",
             ) from None
+
+
+BUILT_IN_TEMPLATE = r"""
+{%- for message in messages %}
+    {%- set role = message['role'] %}
+    {%- if role == 'user' %}
+        {{- '### Instruction:\n' + message['content'] }}
+    {%- elif role == 'assistant' %}
+        {{- '### Response:\n' + message['content'] + eos_token }}
+    {%- elif role == 'system' or role == 'developer' %}
+        {{- '### System:\n' + message['content'] }}
+    {%- else %}
+        {{- raise_exception('it is the built-in one, which has no ' + role + ' turn') }}
+    {%- endif %}
+    {%- if add_generation_prompt or not loop.last %}
+        {{- '\n\n' }}
+    {%- endif %}
+{%- endfor %}
+{%- if add_generation_prompt %}
+    {{- '### Response:\n' }}
+{%- endif %}
+""".strip()

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from tokenloom.transforms.prefixes import shared_length
-from tokenloom.transforms.tokenizer.literal import any_of
+from tokenloom.transforms.core.prefixes import shared_length
+from tokenloom.transforms.encoders.literal import any_of
 
 _REACH = 200
 _TAG = re.compile(r"<[^<>\s]+>")

@@ -4,14 +4,15 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from tokenloom.transforms.choices import Format, Profile, Task
-from tokenloom.transforms.errors import UsageError
+from tokenloom.transforms.core.choices import Profile, Task
+from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.profiles import llama_factory, megatron, trl
-from tokenloom.transforms.profiles.shape import Request, Shape
+from tokenloom.transforms.profiles.profile import ProfileRequest, ProfileSpec
+from tokenloom.transforms.writers import Format
 
 __all__ = ["check_profile", "from_profile", "profile_of", "to_profile"]
 
-_SHAPES: dict[Profile, Shape] = {
+_SHAPES: dict[Profile, ProfileSpec] = {
     Profile.TRL: trl.SHAPE,
     Profile.LLAMA_FACTORY: llama_factory.SHAPE,
     Profile.MEGATRON: megatron.SHAPE,
@@ -35,7 +36,7 @@ def check_profile(
             f"--profile {profile} has no form for the task {task}, only for "
             f"{', '.join(shape.tasks)}. Leave --profile out."
         )
-    if objection := shape.objection(Request(task, format, packed, padded, extra_columns)):
+    if objection := shape.objection(ProfileRequest(task, format, packed, padded, extra_columns)):
         raise UsageError(f"--profile {profile}: {objection}")
 
 

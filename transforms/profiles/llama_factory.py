@@ -3,23 +3,26 @@
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.transforms.choices import Format, Task
-from tokenloom.transforms.list_columns import (
-    after,
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.ragged import (
+    Ragged,
     full_mask,
-    head,
+    offsets_of,
     positions_in,
+    prefixes,
     prompt_lengths,
     ragged,
+    side_by_side,
+    suffixes,
 )
-from tokenloom.transforms.profiles.shape import Request, Shape, exchange
-from tokenloom.transforms.ragged import Ragged, offsets_of, side_by_side
+from tokenloom.transforms.profiles.profile import ProfileRequest, ProfileSpec, exchange
+from tokenloom.transforms.writers import Format
 
 _MEDIA = ("images", "videos", "audios")
 _MISMATCHED = ("kl_input_ids", "kl_attention_mask", "kl_labels")
 
 
-def _objection(request: Request) -> str | None:
+def _objection(request: ProfileRequest) -> str | None:
     if request.format is not Format.ARROW:
         return "LLaMA-Factory opens tokenized rows only with load_from_disk. Add --format arrow."
     if request.packed and not request.padded:
@@ -57,7 +60,9 @@ def _mismatched(rows: pa.Table) -> dict[str, pa.Array]:
     prompts, before = prompt_lengths(labels), np.roll(np.arange(len(rows)), 1)
     longest = ids.lengths.max(initial=0)
     ids, labels = (
-        head(side_by_side(head(part, prompts), after(part, prompts).take(before)), longest)
+        prefixes(
+            side_by_side(prefixes(part, prompts), suffixes(part, prompts).take(before)), longest
+        )
         for part in (ids, labels)
     )
     return dict(zip(_MISMATCHED, (ids.to_arrow(), full_mask(ids), labels.to_arrow()), strict=True))
@@ -91,7 +96,7 @@ def _with_seq_lengths(rows: pa.Table) -> pa.Table:
     return exchange(rows, ["input_ids", "attention_mask", "labels", "position_ids"], new)
 
 
-SHAPE = Shape(
+SHAPE = ProfileSpec(
     tasks=(Task.SFT, Task.TEXT, Task.PREFERENCE, Task.KTO),
     objection=_objection,
     apply=_apply,

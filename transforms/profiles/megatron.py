@@ -11,14 +11,14 @@ Our labels say whether a token is predicted, and its mask whether the next one i
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.transforms.choices import Format, Task
-from tokenloom.transforms.list_columns import full_mask, positions_in, ragged
-from tokenloom.transforms.profiles.shape import Request, Shape, exchange
-from tokenloom.transforms.ragged import offsets_of
-from tokenloom.transforms.rules import IGNORED
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.ragged import full_mask, offsets_of, positions_in, ragged
+from tokenloom.transforms.core.rules import IGNORED
+from tokenloom.transforms.profiles.profile import ProfileRequest, ProfileSpec, exchange
+from tokenloom.transforms.writers import Format
 
 
-def _objection(request: Request) -> str | None:
+def _objection(request: ProfileRequest) -> str | None:
     if not request.packed:
         return "Megatron-Bridge reads tokenized rows only when they are packed. Add --pack."
     if request.format is not Format.PARQUET:
@@ -57,7 +57,7 @@ def _undo(rows: pa.Table, task: Task) -> pa.Table:
     return exchange(rows, ["input_ids", "loss_mask", "seq_start_id"], new)
 
 
-SHAPE = Shape(
+SHAPE = ProfileSpec(
     tasks=(Task.SFT, Task.TEXT),
     objection=_objection,
     apply=_apply,

@@ -7,15 +7,21 @@ makes DPO's collator fail where it would otherwise double the prompt.
 
 import pyarrow as pa
 
-from tokenloom.transforms.choices import Task
-from tokenloom.transforms.list_columns import after, full_mask, head, prompt_lengths, ragged
-from tokenloom.transforms.profiles.shape import Request, Shape, exchange
-from tokenloom.transforms.ragged import side_by_side
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.ragged import (
+    full_mask,
+    prefixes,
+    prompt_lengths,
+    ragged,
+    side_by_side,
+    suffixes,
+)
+from tokenloom.transforms.profiles.profile import ProfileRequest, ProfileSpec, exchange
 
 _SIDES = ("chosen", "rejected")
 
 
-def _objection(request: Request) -> str | None:
+def _objection(request: ProfileRequest) -> str | None:
     if request.padded:
         return (
             "TRL makes its own attention masks, and would take padding for text. "
@@ -34,8 +40,8 @@ def _apply(rows: pa.Table, task: Task) -> pa.Table:
     if task is Task.KTO:
         ids, prompts = ragged(rows["input_ids"]), prompt_lengths(ragged(rows["labels"]))
         new = {
-            "prompt_ids": head(ids, prompts).to_arrow(),
-            "completion_ids": after(ids, prompts).to_arrow(),
+            "prompt_ids": prefixes(ids, prompts).to_arrow(),
+            "completion_ids": suffixes(ids, prompts).to_arrow(),
         }
         return exchange(rows, ["input_ids", "attention_mask"], new)
     return rows
@@ -43,7 +49,7 @@ def _apply(rows: pa.Table, task: Task) -> pa.Table:
 
 def _undo(rows: pa.Table, task: Task) -> pa.Table:
     if task is Task.PREFERENCE:
-        prompts = head(ragged(rows["chosen_ids"]), rows["prompt_length"].to_numpy())
+        prompts = prefixes(ragged(rows["chosen_ids"]), rows["prompt_length"].to_numpy())
         new = {"prompt_input_ids": prompts.to_arrow(), "prompt_attention_mask": full_mask(prompts)}
         old = ["prompt_length"]
         for side in _SIDES:
@@ -59,7 +65,7 @@ def _undo(rows: pa.Table, task: Task) -> pa.Table:
     return rows
 
 
-SHAPE = Shape(
+SHAPE = ProfileSpec(
     tasks=(Task.SFT, Task.TEXT, Task.PREFERENCE, Task.KTO),
     objection=_objection,
     apply=_apply,

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tokenloom.transforms.readers.limits import Limits
+from tokenloom.transforms.readers.settings import Limits
 
 if TYPE_CHECKING:
-    from tokenloom.transforms.readers.units import Content, Unit, head, load, split
+    from tokenloom.transforms.readers.units import Unit, UnitBytes, head, load, split
 
-__all__ = ["Content", "Limits", "Unit", "head", "load", "split"]
+__all__ = ["Limits", "Unit", "UnitBytes", "head", "load", "split"]
 
 
 def __getattr__(name: str) -> Any:

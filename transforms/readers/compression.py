@@ -14,8 +14,8 @@ from typing import Any
 
 import zstandard
 
-from tokenloom.transforms.readers.faults import Unreadable, grows_too_large
-from tokenloom.transforms.readers.limits import GIB, MIB
+from tokenloom.transforms.readers.errors import Unreadable, grows_too_large
+from tokenloom.transforms.readers.settings import GIB, MIB
 
 # zstandard cannot cap its output, and this much input gives at most 32 MiB.
 _ZSTD_FEED = 1024
@@ -45,7 +45,7 @@ def _inflate_zstd(member: Any, data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 @dataclass(frozen=True)
-class Codec:
+class Compression:
     name: str
     suffixes: tuple[str, ...]
     magic: bytes  # a pattern
@@ -55,26 +55,28 @@ class Codec:
 
 
 CODECS = (
-    Codec("gzip", (".gz", ".gzip"), rb"\x1f\x8b", lambda: zlib.decompressobj(31), _inflate_gzip),
-    Codec(
+    Compression(
+        "gzip", (".gz", ".gzip"), rb"\x1f\x8b", lambda: zlib.decompressobj(31), _inflate_gzip
+    ),
+    Compression(
         "zstd",
         (".zst", ".zstd"),
         rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
         lambda: zstandard.ZstdDecompressor(max_window_size=2 * GIB).decompressobj(),
         _inflate_zstd,
     ),
-    Codec(
+    Compression(
         "bzip2", (".bz2",), rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.BZ2Decompressor, _inflate_buffered
     ),
-    Codec("xz", (".xz",), rb"\xfd7zXZ\x00", lzma.LZMADecompressor, _inflate_buffered),
+    Compression("xz", (".xz",), rb"\xfd7zXZ\x00", lzma.LZMADecompressor, _inflate_buffered),
 )
 
 
-def find_codec(start: bytes) -> Codec | None:
+def find_codec(start: bytes) -> Compression | None:
     return next((codec for codec in CODECS if re.match(codec.magic, start)), None)
 
 
-def decompress(blocks: Iterator[bytes], codec: Codec, allowance: int) -> Iterator[bytes]:
+def decompress(blocks: Iterator[bytes], codec: Compression, allowance: int) -> Iterator[bytes]:
     size = 0
     for output in _members(blocks, codec):
         size += len(output)
@@ -84,7 +86,7 @@ def decompress(blocks: Iterator[bytes], codec: Codec, allowance: int) -> Iterato
             yield output
 
 
-def _members(blocks: Iterator[bytes], codec: Codec) -> Iterator[bytes]:
+def _members(blocks: Iterator[bytes], codec: Compression) -> Iterator[bytes]:
     member = None
     for data in blocks:
         # Tapes and xz pad with zeros between members.

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from tokenloom.transforms.readers.faults import Unreadable
+from tokenloom.transforms.readers.errors import Unreadable
 
 # By byte order mark, or by the zeros in the first characters. UTF-32's mark starts as UTF-16's.
 _WIDE_ENCODINGS = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokenloom.transforms.readers.limits import MIB, Limits
+from tokenloom.transforms.readers.settings import MIB, Limits
 from tokenloom.transforms.readers.window import Window
 from tokenloom.transforms.storage import File, Storage
 

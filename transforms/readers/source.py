@@ -10,20 +10,21 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
-from tokenloom.transforms.readers import encoding, json_document, jsonl, table_header, text
+from tokenloom.transforms.readers import encoding
 from tokenloom.transforms.readers.compression import CODECS, decompress, find_codec
-from tokenloom.transforms.readers.faults import Unreadable
-from tokenloom.transforms.readers.format import Detected, Sample
-from tokenloom.transforms.readers.limits import MIB, Limits
+from tokenloom.transforms.readers.errors import Unreadable
+from tokenloom.transforms.readers.format import Detected, FileStart
+from tokenloom.transforms.readers.formats import csv_header, json_document, jsonl, text
+from tokenloom.transforms.readers.settings import MIB, Limits
 from tokenloom.transforms.readers.window import Window
 from tokenloom.transforms.storage import File, Storage, redact
 
 # In order: the first to know a sample reads the file. What none knows is plain text.
-TEXT_FORMATS: tuple[Callable[[Sample], Detected | None], ...] = (
+TEXT_FORMATS: tuple[Callable[[FileStart], Detected | None], ...] = (
     jsonl.detect,
     json_document.detect_array,
     json_document.detect_objects,
-    table_header.detect,
+    csv_header.detect,
     json_document.refuse_preamble,
     jsonl.detect_by_suffix,
 )
@@ -133,7 +134,7 @@ def _text_source(window: Window, suffix: str, is_plain: bool) -> TextSource:
         window, is_plain = Window(encoding.cr_to_lf(window.rest())), False
     data, is_whole = _sample(window)
     unmarked = re.sub(b"^(%b)+" % codecs.BOM_UTF8, b"", data[:9]) + data[9:]
-    detected = _detect(Sample(unmarked, is_whole, suffix))
+    detected = _detect(FileStart(unmarked, is_whole, suffix))
     detected = replace(detected, start=detected.start + len(data) - len(unmarked))
     window.advance(detected.start)
     return TextSource(window, detected, is_plain)
@@ -148,7 +149,7 @@ def _sample(window: Window) -> tuple[bytes, bool]:
     return data, len(data) < size
 
 
-def _detect(sample: Sample) -> Detected:
+def _detect(sample: FileStart) -> Detected:
     start = sample.data[:4096]
     is_binary = len(re.findall(rb"[\x00-\x08\x0e-\x19]", start)) > max(2, len(start) // 50)
     if is_binary and not jsonl.detect(sample):

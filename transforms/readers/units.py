@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import xxhash
 
-from tokenloom.transforms.readers.faults import naming
-from tokenloom.transforms.readers.format import Format
-from tokenloom.transforms.readers.limits import Limits
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.rejects import Reject
+from tokenloom.transforms.readers.errors import naming
+from tokenloom.transforms.readers.format import InputFormat
 from tokenloom.transforms.readers.lines import LineFormat, read_lines
+from tokenloom.transforms.readers.settings import Limits
 from tokenloom.transforms.readers.source import ColumnarSource, TextSource, open_source
-from tokenloom.transforms.records import RawRecords
-from tokenloom.transforms.rejects import Reject
 from tokenloom.transforms.storage import File, Storage, join
 
 _HEAD_PIECE_SIZE = 1 << 16
@@ -46,7 +46,7 @@ class Groups:
     indices: range
 
 
-Place = Lines | Bytes | Chunk | Groups
+Location = Lines | Bytes | Chunk | Groups
 
 
 @dataclass(frozen=True)
@@ -55,17 +55,17 @@ class Unit:
     index: int
     # Bytes of work.
     size: int
-    format: Format
-    place: Place
+    format: InputFormat
+    place: Location
     # A header's lines, which count as the first unit's.
     lines_before: int = 0
 
 
 @dataclass(frozen=True)
-class Content:
+class UnitBytes:
     url: str
     data: bytes
-    format: Format
+    format: InputFormat
     lines_before: int
     limits: Limits
 
@@ -100,7 +100,7 @@ def split(file: File, storage: Storage, spill_folder: str, limits: Limits) -> It
 
 
 # A size, with a place in the file or else the bytes to spill.
-_Parts = Iterator[tuple[int, Place | bytes]]
+_Parts = Iterator[tuple[int, Location | bytes]]
 
 
 def _text_parts(source: TextSource, file: File, limits: Limits) -> _Parts:
@@ -116,7 +116,7 @@ def _text_parts(source: TextSource, file: File, limits: Limits) -> _Parts:
 
 
 def _columnar_parts(source: ColumnarSource, file: File, limits: Limits) -> _Parts:
-    from tokenloom.transforms.readers import arrow, parquet
+    from tokenloom.transforms.readers.formats import arrow, parquet
 
     allowance = limits.allowance(file.size)
     if not (source.is_plain and source.format_name == "parquet"):
@@ -133,18 +133,18 @@ def _columnar_parts(source: ColumnarSource, file: File, limits: Limits) -> _Part
             yield from ((len(piece), piece) for piece in pieces)
 
 
-def _format_of(source: TextSource | ColumnarSource) -> tuple[Format, int]:
+def _format_of(source: TextSource | ColumnarSource) -> tuple[InputFormat, int]:
     if isinstance(source, TextSource):
         return source.detected.format, source.detected.lines_before
-    from tokenloom.transforms.readers.arrow import ArrowStream
+    from tokenloom.transforms.readers.formats.arrow import ArrowStream
 
     return ArrowStream(), 0
 
 
-def load(unit: Unit, storage: Storage, limits: Limits) -> Content:
+def load(unit: Unit, storage: Storage, limits: Limits) -> UnitBytes:
     with naming(unit.file.url):
         data = _read(unit, storage, limits)
-    return Content(unit.file.url, data, unit.format, unit.lines_before, limits)
+    return UnitBytes(unit.file.url, data, unit.format, unit.lines_before, limits)
 
 
 def _read(unit: Unit, storage: Storage, limits: Limits) -> bytes:
@@ -156,7 +156,7 @@ def _read(unit: Unit, storage: Storage, limits: Limits) -> bytes:
         case Chunk(url):
             return storage.read(url)
         case Groups(indices):
-            from tokenloom.transforms.readers import arrow, parquet
+            from tokenloom.transforms.readers.formats import arrow, parquet
 
             allowance = limits.allowance(unit.file.size)
             with storage.stream(unit.file) as stream:
@@ -186,7 +186,7 @@ def head(file: File, storage: Storage, limits: Limits, count: int) -> RawRecords
 def _pieces(source: TextSource | ColumnarSource, limits: Limits, allowance: int) -> Iterator[bytes]:
     if isinstance(source, TextSource):
         return source.detected.format.pieces(source.window, limits)
-    from tokenloom.transforms.readers import arrow
+    from tokenloom.transforms.readers.formats import arrow
 
     return arrow.pieces(source.batches(limits), limits.unit_size, allowance)
 

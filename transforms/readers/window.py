@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenloom.transforms.readers.faults import Unreadable
-from tokenloom.transforms.readers.limits import Limits, spell_size
+from tokenloom.transforms.readers.errors import Unreadable
+from tokenloom.transforms.readers.settings import Limits, spell_size
 
 
 def count_byte(data: bytes | memoryview, byte: str) -> int:

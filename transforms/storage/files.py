@@ -1,20 +1,23 @@
-"""The one way in which tokenloom reads and writes files."""
+"""The one way in which tokenloom reads and writes files.
+
+A seekable stream over a function that reads ranges.
+"""
 
 import functools
 import io
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from tokenloom.transforms.storage.gcs import GcsStore
-from tokenloom.transforms.storage.local import LocalStore, start_write_back, sync
-from tokenloom.transforms.storage.remote import RemoteStore
-from tokenloom.transforms.storage.s3 import S3Store
 from tokenloom.transforms.storage.store import File, Store, changed
-from tokenloom.transforms.storage.stream import RangeStream
+from tokenloom.transforms.storage.stores.gcs import GcsStore
+from tokenloom.transforms.storage.stores.local import LocalStore, start_write_back, sync
+from tokenloom.transforms.storage.stores.remote import RemoteStore
+from tokenloom.transforms.storage.stores.s3 import S3Store
+from tokenloom.transforms.storage.stores.web import HubStore, WebStore
 from tokenloom.transforms.storage.urls import is_local, protocol_of
-from tokenloom.transforms.storage.web import HubStore, WebStore
 
 _STORES = {"gs": GcsStore, "s3": S3Store, "hf": HubStore, "http": WebStore, "https": WebStore}
 _LOCAL_BLOCK = 1 << 20
@@ -94,3 +97,51 @@ class Storage:
         protocol = protocol_of(url)
         options = {protocol_of(f"{name}://"): given for name, given in self.options.items()}
         return _STORES.get(protocol, RemoteStore)(url, options.get(protocol) or {})
+
+
+_FIRST_BLOCK = 64 << 10
+
+
+class RangeStream(io.RawIOBase):
+    """Blocks double while reading is sequential, so a peek is cheap and a long read is too."""
+
+    def __init__(self, read: Callable[[int, int], bytes], size: int, largest_block: int) -> None:
+        self._read = read
+        self._size = size
+        self._largest_block = largest_block
+        self._position = 0
+        self._block = memoryview(b"")
+        self._block_start = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        if origin + offset < 0:
+            raise OSError("Cannot seek to before the start of the file")
+        self._position = origin + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        if self._position >= self._size:
+            return 0
+        if not 0 <= self._position - self._block_start < len(self._block):
+            self._fetch(len(target))
+        offset = self._position - self._block_start
+        piece = self._block[offset : offset + len(target)]
+        target[: len(piece)] = piece
+        self._position += len(piece)
+        return len(piece)
+
+    def _fetch(self, wanted: int) -> None:
+        sequential = self._position == self._block_start + len(self._block)
+        ahead = 2 * len(self._block) if sequential else 0
+        # A huge read takes several blocks, or its bytes would be held twice.
+        end = self._position + min(max(wanted, ahead, _FIRST_BLOCK), self._largest_block)
+        self._block = memoryview(self._read(self._position, end))
+        self._block_start = self._position

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Protocol
 
-from tokenloom.transforms.errors import TokenloomError, printable
+from tokenloom.transforms.core.errors import TokenloomError, printable
 from tokenloom.transforms.storage.urls import redact
 
 

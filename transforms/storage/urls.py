@@ -4,7 +4,7 @@ import os
 import re
 from urllib.parse import unquote
 
-from tokenloom.transforms.errors import UsageError
+from tokenloom.transforms.core.errors import UsageError
 
 _ALIASES = {"gcs": "gs", "s3a": "s3", "s3n": "s3"}
 # A pasted password can hold "/" and "@". Digits after the colon are a port.

@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 
 from tests.models import BERT, GPT2, SMOL, T5
 from tests.reference import load_tokenizer
-from tokenloom.pipeline.preview.cuts import gap_start, with_cut_tokens
-from tokenloom.pipeline.preview.rows import Kind, Part
+from tokenloom.pipeline.preview.rows import RowPart, TokenKind, gap_start, with_cut_tokens
 from tokenloom.pipeline.preview.tokens import Vocabulary
 
 FEW_IDS = st.lists(st.integers(0, 3), max_size=12)
@@ -16,16 +15,16 @@ FEW_IDS = st.lists(st.integers(0, 3), max_size=12)
 @given(text=st.text("a b.\n世界😀é\ufffdกา", max_size=40) | st.text(max_size=20))
 def test_the_tokens_texts_add_up_to_the_decoded_text(name, text):
     backend, ids = load_tokenizer(name).backend_tokenizer, load_tokenizer(name)(text).input_ids
-    tokens = Vocabulary(backend).tokens(Part("", ids, [Kind.MASKED] * len(ids)))
+    tokens = Vocabulary(backend).tokens(RowPart("", ids, [TokenKind.MASKED] * len(ids)))
     assert "".join(token.text for token in tokens) == backend.decode(ids, skip_special_tokens=False)
 
 
 @given(kept=FEW_IDS, whole=FEW_IDS, keeps_end=st.booleans())
 def test_putting_cut_tokens_back_never_changes_the_row(kept, whole, keeps_end):
     start = gap_start(kept, whole, keeps_end, lambda at: at % 2)
-    shown = with_cut_tokens(Part("", kept, [Kind.TRAINED] * len(kept)), whole, start)
+    shown = with_cut_tokens(RowPart("", kept, [TokenKind.TRAINED] * len(kept)), whole, start)
     pairs = zip(shown.ids, shown.kinds, strict=True)
-    assert [token for token, kind in pairs if kind is Kind.TRAINED] == kept
+    assert [token for token, kind in pairs if kind is TokenKind.TRAINED] == kept
     remaining = iter(shown.ids)
     assert all(token in remaining for token in whole)
 

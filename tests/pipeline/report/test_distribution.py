@@ -3,8 +3,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenloom.pipeline.manifest import Lengths
-from tokenloom.pipeline.report.distribution import Distribution, candidates, edges_for
+from tokenloom.pipeline.output.manifest import Lengths
+from tokenloom.pipeline.report.charts import Distribution, candidates, edges_for
 
 LENGTHS = st.lists(st.integers(0, 40) | st.integers(0, 10**6), min_size=1, max_size=60)
 

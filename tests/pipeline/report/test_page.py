@@ -11,12 +11,12 @@ import tokenloom
 from tests.models import GPT2
 from tests.pipeline.outputs import PAIRS, SHAPES
 from tests.pipeline.running import write_jsonl
-from tokenloom.pipeline.draft import Draft, DraftShard
-from tokenloom.pipeline.manifest import SourceStats
-from tokenloom.pipeline.output import Output
+from tokenloom.pipeline.output.draft import Draft, DraftShard
+from tokenloom.pipeline.output.folder import Output
+from tokenloom.pipeline.output.manifest import SourceStats
+from tokenloom.pipeline.plan.tokenizer.staging import stage_tokenizer
 from tokenloom.pipeline.report.page import render_report
-from tokenloom.pipeline.staging import stage_tokenizer
-from tokenloom.transforms.rejects import Reason, Reject
+from tokenloom.transforms.core.rejects import Reason, Reject
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 # For each chart, how many pixels have the colour of the line "as written".

@@ -7,12 +7,12 @@ from datetime import date
 import msgspec
 
 from tests.templates import smol_with_every_tag, source
-from tokenloom.pipeline.staging import stage_tokenizer
+from tokenloom.pipeline.plan.tokenizer.staging import stage_tokenizer
 from tokenloom.transforms.chat import ChatRenderer
-from tokenloom.transforms.chat.moulds import SIGHTINGS_BEFORE_MOULDING
-from tokenloom.transforms.choices import Task
-from tokenloom.transforms.records import Conversation
-from tokenloom.transforms.rules import Rules
+from tokenloom.transforms.chat.compiled import SIGHTINGS_BEFORE_MOULDING
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.records import Conversation
+from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.storage import Storage
 
 CITY = {"type": "string", "description": "Where."}

@@ -24,10 +24,10 @@ from tests.transforms.chat.chats import (
     user,
 )
 from tests.transforms.chat.twin import Twin, spelled
-from tokenloom.transforms.records import Records
-from tokenloom.transforms.rejects import Reason
+from tokenloom.transforms.core.records import Records
+from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.storage import Storage
-from tokenloom.transforms.tasks import RecordTokenizer
+from tokenloom.transforms.tokenize import RecordTokenizer
 
 PAGE = Path(__file__).parents[3] / "docs" / "templates.md"
 GENERATED = re.compile(r"(?<=<!-- sweep -->\n).*(?=<!-- /sweep -->)", re.S)
@@ -158,7 +158,7 @@ def outcome_with(name, **arguments):
     refusals = {reject.line: reject.reason for reject in tokenized.rejects}
     rows = defaultdict(list)
     found = tokenized.rows.select(["input_ids", "labels"]).to_pylist()
-    for line, row in zip(tokenized.facts["line"].to_pylist(), found, strict=True):
+    for line, row in zip(tokenized.metadata["line"].to_pylist(), found, strict=True):
         rows[line].append(row)
     verdicts, findings = [], set()
     for line, conversation in enumerate(conversations):

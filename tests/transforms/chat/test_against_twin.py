@@ -18,8 +18,8 @@ from tests.transforms.chat.chats import (
     warmed,
 )
 from tests.transforms.chat.twin import Twin
-from tokenloom.transforms.choices import SpecialTokens
-from tokenloom.transforms.rejects import Reason, Rejected
+from tokenloom.transforms.core.choices import SpecialTokens
+from tokenloom.transforms.core.rejects import Reason, Rejected
 
 FAMILIES = [
     "cohere2",

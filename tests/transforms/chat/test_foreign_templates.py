@@ -7,7 +7,7 @@ from tests.models import SMOL
 from tests.templates import source
 from tests.transforms.chat import chats
 from tests.transforms.chat.chats import TOOLS, assistant, call, chat, result, trained_texts, user
-from tests.transforms.tasks.running import staged
+from tests.transforms.tokenize.running import staged
 from tokenloom.transforms.chat import ChatRenderer
 
 CALLING = chat(

@@ -23,10 +23,10 @@ from tests.transforms.chat.chats import (
 )
 from tests.transforms.chat.twin import Twin
 from tokenloom.transforms.chat import BUILT_IN_TEMPLATE, ChatRenderer
-from tokenloom.transforms.choices import Task, TrainOn
-from tokenloom.transforms.layouts import normalize
-from tokenloom.transforms.records import RawRecords
-from tokenloom.transforms.rejects import Reason, Rejected
+from tokenloom.transforms.core.choices import Task, TrainOn
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.normalize import normalize
 
 TWO_TURNS = chat(*CHAT.messages, user("Another."), assistant("Fig."))
 CALLING = chat(user("Rain?"), assistant("", tool_calls=[call(city="Bergen")]))

@@ -4,8 +4,8 @@ import pytest
 
 from tests.transforms.chat.chats import CHAT, TOOLS, tokenizer
 from tokenloom.transforms.chat.sandbox import Template
-from tokenloom.transforms.errors import UsageError
-from tokenloom.transforms.rejects import Reason, Rejected
+from tokenloom.transforms.core.errors import UsageError
+from tokenloom.transforms.core.rejects import Reason, Rejected
 
 
 def render(source):

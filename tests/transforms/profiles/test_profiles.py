@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokenloom import UsageError
-from tokenloom.transforms.choices import Format, Profile, Task
+from tokenloom.transforms.core.choices import Profile, Task
 from tokenloom.transforms.profiles import check_profile, from_profile, profile_of, to_profile
+from tokenloom.transforms.writers import Format
 
 X = -100
 TRL, FACTORY, MEGATRON = Profile.TRL, Profile.LLAMA_FACTORY, Profile.MEGATRON

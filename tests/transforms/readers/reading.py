@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
-from tokenloom.transforms.errors import TokenloomError
+from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.readers import Limits, head, load, split
 from tokenloom.transforms.storage import Storage
 

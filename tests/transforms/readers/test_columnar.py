@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tests.transforms.readers.reading import RECORDS, ROUNDS, WRITERS, as_arrow, as_parquet
-from tokenloom.transforms.errors import TokenloomError
+from tokenloom.transforms.core.errors import TokenloomError
 
 each_format = pytest.mark.parametrize("write", [as_parquet, as_arrow])
 each_file = pytest.mark.parametrize("name", ["groups.parquet", "stream.arrow", "file.arrow"])

@@ -6,7 +6,7 @@ import pytest
 
 from tests.transforms.readers.reading import RECORDS, ROUNDS, WRITERS
 from tests.transforms.readers.test_jsonl import mutate
-from tokenloom.transforms.errors import TokenloomError
+from tokenloom.transforms.core.errors import TokenloomError
 
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 BAD_ELEMENTS = ['{"a": 1}', '{"a": tru}', '"x, ]"', "null", "[1]", r'{"a": "\ud800"}', '{"a": 2}']

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tests.transforms.readers.reading import ROUNDS
-from tokenloom.transforms.readers import json_scan
+from tokenloom.transforms.readers.formats import json_scan
 
 
 def plain_loop(data):

@@ -5,13 +5,7 @@ import zipfile
 
 import pytest
 
-from tests.transforms.readers.reading import (
-    COMPRESSORS,
-    RECORDS,
-    TEXT_NAMES,
-    WRITERS,
-    as_jsonl,
-)
+from tests.transforms.readers.reading import COMPRESSORS, RECORDS, TEXT_NAMES, WRITERS, as_jsonl
 
 SAVED_AS = {
     "bom": lambda text: text.encode("utf-8-sig"),

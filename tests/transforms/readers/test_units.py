@@ -11,14 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.transforms.readers.reading import (
-    RECORDS,
-    ROUNDS,
-    WRITERS,
-    as_csv,
-    as_jsonl,
-    read,
-)
+from tests.transforms.readers.reading import RECORDS, ROUNDS, WRITERS, as_csv, as_jsonl, read
 from tokenloom.transforms.readers import Limits, load, split
 from tokenloom.transforms.storage import Storage
 

@@ -10,9 +10,9 @@ import pytest
 
 from tests.proxy import PASSING_FAULTS, Fault
 from tests.servers import S3_KEY, S3_SECRET
-from tokenloom.transforms.errors import TokenloomError
-from tokenloom.transforms.listing import list_inputs
-from tokenloom.transforms.storage import Storage, failures
+from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.storage import Storage, retries
+from tokenloom.transforms.storage.listing import list_inputs
 
 only_s3 = pytest.mark.parametrize("bucket", ["s3"], indirect=True)
 only_gs = pytest.mark.parametrize("bucket", ["gs"], indirect=True)
@@ -20,7 +20,7 @@ only_gs = pytest.mark.parametrize("bucket", ["gs"], indirect=True)
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(failures, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
     monkeypatch.setattr("gcsfs.retry.min", lambda *_: 0, raising=False)
     monkeypatch.setattr("botocore.retryhandler.delay_exponential", lambda *_, **__: 0)
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tokenloom.transforms.errors import TokenloomError, UsageError
+from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.storage import Storage
 
 CONTENT = random.Random(0).randbytes(300_000)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tokenloom.transforms.errors import UsageError
+from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.storage import canonical_url, redact
 
 

@@ -8,9 +8,9 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 
 from tests.proxy import Server
-from tokenloom.transforms.errors import TokenloomError, UsageError
-from tokenloom.transforms.listing import list_inputs
+from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.storage import Storage
+from tokenloom.transforms.storage.listing import list_inputs
 
 REPOSITORY = "datasets/acme/chats"
 SIGNATURE = "X-Signature=c2ln%2Bbm%3D"

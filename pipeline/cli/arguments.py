@@ -1,0 +1,116 @@
+"""The command line's grammar. It imports late and builds little, so that --help is instant."""
+
+import argparse
+from collections.abc import Callable, Collection
+from enum import Enum
+from typing import Any, NoReturn, get_args, get_origin
+
+from tokenloom.transforms.core.errors import UsageError
+
+_BEAM = "Beam's own options, such as --runner, pass through."
+_OF_A_TOKENIZER = ("tokenizer", "chat_template", "eos_token", "revision", "trust_remote_code")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+
+def build_parsers(
+    wanted: Collection[str] | None = None,
+) -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
+    """The parser of the whole line, and that of each command. Only those `wanted` get options."""
+    parser = Parser(
+        prog="tokenloom",
+        description="Instruction, chat and preference records to training-ready token shards.",
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, module: str, declare: Callable[[Parser], None], help: str) -> None:
+        added = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        added.set_defaults(command=name, module=module)
+        if wanted is None or name in wanted:
+            added.add_argument("--json", action="store_true", help="Print the result as JSON.")
+            declare(added)
+
+    command("run", "run", _run, "Tokenize files into shards.")
+    command("refresh", "run", _refresh, "Make a new dated version, if anything changed.")
+    command("preview", "preview", _preview, "Show an input's or output's first rows, by token.")
+    command("stats", "stats", _stats, "Show an output's lengths and counts, or compare two.")
+    command("verify", "verify", _verify, "Check that an output is whole, and made for a model.")
+    return parser, dict(commands.choices)
+
+
+def _run(parser: Parser) -> None:
+    parser.usage = "%(prog)s INPUT... --tokenizer NAME_OR_PATH --output DIR [options]"
+    parser.epilog = _BEAM
+    _add_recipe_options(parser, without={"keep"})
+
+
+def _refresh(parser: Parser) -> None:
+    parser.usage = "%(prog)s RECIPE [options]"
+    parser.epilog = _BEAM
+    parser.add_argument("recipe", metavar="RECIPE", help="A YAML file of options.")
+    _add_recipe_options(parser, without={"inputs", "recipe"})
+
+
+def _preview(parser: Parser) -> None:
+    parser.usage = "%(prog)s (INPUT... | --text TEXT) --tokenizer NAME_OR_PATH [options] | DIR"
+    parser.add_argument(
+        "--tokenizer",
+        dest="tokenizers",
+        action="append",
+        metavar="NAME_OR_PATH",
+        help="A Hub name, a folder or a tokenizer.json. Repeat it to compare several.",
+    )
+    parser.add_argument("--rows", type=int, default=3, metavar="N", help="How many. Default: 3.")
+    parser.add_argument(
+        "--ids", action="store_true", help="List each token's id, string and character offsets."
+    )
+    parser.add_argument("--text", help="Show one string, and whether it survives decoding.")
+    _add_recipe_options(parser, without={"tokenizer", "keep"})
+
+
+def _stats(parser: Parser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="A finished output.")
+    parser.add_argument("other", metavar="OTHER", nargs="?", help="Another, to compare it with.")
+
+
+def _verify(parser: Parser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="A finished output.")
+    _add_recipe_options(parser, without={"recipe"}, only=_OF_A_TOKENIZER)
+
+
+def _add_recipe_options(
+    parser: Parser, without: Collection[str] = (), only: Collection[str] = ()
+) -> None:
+    import dataclasses
+
+    from tokenloom.pipeline.options.recipe import Recipe, declarations, flag_of
+
+    if "recipe" not in without:
+        parser.add_argument(
+            "--recipe", metavar="FILE", help="Options in YAML. A flag wins over it."
+        )
+    for field in dataclasses.fields(Recipe):
+        declaration = declarations()[field.name]
+        if not declaration.flag or field.name in without or (only and field.name not in only):
+            continue
+        settings: dict[str, Any] = {"help": declaration.help, "default": None}
+        if field.name == "inputs":
+            parser.add_argument("inputs", nargs="*", metavar=declaration.metavar, **settings)
+            continue
+        if field.type is bool:
+            settings["action"] = argparse.BooleanOptionalAction
+        else:
+            settings["metavar"] = declaration.metavar or f"{{{','.join(choices_of(field.type))}}}"
+            if get_origin(field.type) in (tuple, dict):
+                settings["action"] = "append"
+            elif field.default not in (None, ""):
+                settings["help"] += f" Default: {field.default}."
+        parser.add_argument(flag_of(field.name), **settings)
+
+
+def choices_of(kind: Any) -> list[str]:
+    enums = [it for it in (kind, *get_args(kind)) if isinstance(it, type) and issubclass(it, Enum)]
+    return [member.value for enum in enums[:1] for member in enum if get_origin(kind) is not dict]

@@ -1,0 +1,80 @@
+"""The notices whose cause only the run can see: its inputs, its tokenizer, the earlier output."""
+
+import re
+from collections.abc import Iterator
+
+from tokenloom.pipeline.output.manifest import Manifest, OutputStats
+from tokenloom.pipeline.output.workspace import Workspace
+from tokenloom.pipeline.plan.plan import Plan
+from tokenloom.pipeline.report.terminal import listed
+from tokenloom.pipeline.stages.tokenize import TokenizedUnits
+from tokenloom.transforms.core.notices import Notice, note, warning
+from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.storage import redact
+from tokenloom.transforms.tokenize import qualify
+
+_TRAIN = re.compile(r"(.*[-_.])?train[-_.]")
+_HELD_OUT = re.compile(r"(.*[-_.])?(test|validation|val|dev|eval)[-_.]")
+_CONTROL_TAG = re.compile(r"<[|｜][^\s<>{}'\"]+[|｜]>|<\w+_of_turn>")
+
+
+def notices_of_run(
+    manifest: Manifest,
+    stats: OutputStats,
+    tokenized: TokenizedUnits,
+    plan: Plan,
+    workspace: Workspace,
+) -> Iterator[Notice]:
+    staged, earlier = plan.staged, workspace.previous
+    if skipped := plan.inputs.skipped:
+        yield note("skipped_files", f"Skipped, as not data: {listed(skipped, 10)}.")
+    if cause := qualify(staged, plan.rules, plan.storage, plan.sample).note:
+        yield note("reference_encoder", cause)
+    for path in workspace.edited_files():
+        message = f"{path} had been changed since the last run, and was written again."
+        yield note("edit_overwritten", message)
+    if redone := sum(unit.result.redone for unit in tokenized.units):
+        yield warning(
+            "audit_failed",
+            f"The fast encoder failed its audit in {redone:,} of {len(tokenized.units):,} units, "
+            "which the reference redid. Use --encoder reference to be sure of the others.",
+        )
+    before = earlier.manifest.labels if earlier else {}
+    if moved := [name for name, id in before.items() if manifest.labels.get(name, id) != id]:
+        yield warning(
+            "label_ids_moved",
+            f'The label "{moved[0]}" has another id than in the earlier output. '
+            "List label_names in the recipe to pin the ids.",
+        )
+    names = {redact(unit.input.file.url).rpartition("/")[2] for unit in tokenized.units}
+    if (held_out := sorted(filter(_HELD_OUT.match, names))) and any(map(_TRAIN.match, names)):
+        yield warning(
+            "evaluation_file_trained",
+            f"{listed(held_out, 3)} went into the same rows as the training files. If that is an "
+            "evaluation set, narrow the input with a glob such as 'train*'.",
+        )
+    if stats.templated and staged.template_spells_eos:
+        yield warning(
+            "eos_split",
+            "This tokenizer splits the template's EOS into ordinary text, so the model will not "
+            'learn to stop. Set "normalized": false for it in tokenizer.json and '
+            "tokenizer_config.json.",
+        )
+    if manifest.recipe["chat_template"]:
+        yield from _unfit_template(stats, staged)
+
+
+def _unfit_template(stats: OutputStats, staged: StagedTokenizer) -> Iterator[Notice]:
+    tags = _CONTROL_TAG.findall(staged.chat_templates["default"])
+    if not stats.templated:
+        yield warning(
+            "template_unused",
+            "--chat-template was not used, because no record is a chat or an instruction. To put a "
+            "prompt into it, use --column instruction=prompt --column output=completion.",
+        )
+    elif foreign := sorted(set(tags) - {*staged.control_strings, *staged.added_strings}):
+        yield warning(
+            "template_tokens_split",
+            f"The template has {listed(foreign, 3)}, which this vocabulary splits into ordinary "
+            "text. Use the tokenizer that the template was made for, or add them as tokens.",
+        )

@@ -1,0 +1,1 @@
+"""The output folder: its format, its lock, and publishing into it."""

@@ -1,0 +1,75 @@
+"""An output that is made, and not yet published."""
+
+import hashlib
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from tokenloom.pipeline.output.manifest import Lengths, OutputStats, SourceStats
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.rejects import Reject
+from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.core.statistics import LENGTHS, Statistics
+from tokenloom.transforms.core.units import Input
+from tokenloom.transforms.storage import Storage, redact
+from tokenloom.transforms.writers.shards import WrittenShard
+
+TRAIN = "train"
+_MOST_FILES_LISTED = 50
+
+
+@dataclass(frozen=True)
+class DraftShard:
+    url: str
+    split: str
+    written: WrittenShard
+
+
+@dataclass(frozen=True)
+class Draft:
+    # In the order of their rows, within each split.
+    shards: list[DraftShard]
+    stats: OutputStats
+    rejects: Callable[[], Iterator[Reject]]
+
+
+def source_names(inputs: list[Input]) -> dict[int, str]:
+    """Each input's name in the statistics: its source, its file, or among many, its folder."""
+    urls = {input.position: redact(input.file.url) for input in inputs}
+    if len(urls) > _MOST_FILES_LISTED:
+        urls = {position: posixpath.dirname(url) for position, url in urls.items()}
+    return {input.position: input.source or urls[input.position] for input in inputs}
+
+
+def stats_of(
+    statistics: Statistics, rules: Rules, shards: list[DraftShard], sources: dict[str, SourceStats]
+) -> OutputStats:
+    splits: dict[str, int] = {}
+    for shard in shards:
+        splits[shard.split] = splits.get(shard.split, 0) + shard.written.rows
+    names = dict(enumerate(("false", "true") if rules.task is Task.KTO else rules.labels))
+    return OutputStats(
+        **msgspec.structs.asdict(statistics.counts),
+        lengths={name: Lengths.of(statistics.lengths.get(name, {})) for name in LENGTHS},
+        labels={
+            names.get(label, str(label)): statistics.labels[label]
+            for label in sorted(statistics.labels)
+        },
+        splits=splits,
+        sources=sources,
+        unused_fields=sorted(statistics.unused_fields),
+    )
+
+
+def write_rejects(rejects: Iterable[Reject], storage: Storage, url: str) -> str:
+    """Gives the file's SHA-256."""
+    checksum = hashlib.sha256()
+    with storage.create(url) as file:
+        for reject in rejects:
+            fields = ("file", "line", "reason", "detail")
+            line = msgspec.json.encode({name: getattr(reject, name) for name in fields}) + b"\n"
+            checksum.update(line)
+            file.write(line)
+    return checksum.hexdigest()

@@ -1,0 +1,114 @@
+"""A finished output, opened for reading."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+
+from tokenloom.pipeline.output.manifest import FORMAT_VERSION, Manifest, OutputStats
+from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.core.rejects import Reject
+from tokenloom.transforms.storage import Storage, canonical_url, join, redact
+
+T = TypeVar("T")
+
+MANIFEST = "manifest.json"
+CARD = "README.md"
+STATS = "stats.json"
+REJECTS = "rejects/rejects.jsonl"
+TOKENIZER = "tokenizer"
+LATEST = "LATEST"
+VERSION_NAME = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z")
+
+
+class NoOutput(TokenloomError):
+    pass
+
+
+class DamagedOutput(TokenloomError):
+    pass
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: str
+    manifest: Manifest
+    storage: Storage
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str], storage: Storage | None = None) -> "Output":
+        """The output in a folder, or the version that its LATEST names."""
+        storage = storage or Storage()
+        url = canonical_url(os.fspath(folder)).removesuffix(f"/{LATEST}")
+        if version := latest_version(url, storage):
+            url = join(url, version)
+        try:
+            data = storage.read(join(url, MANIFEST))
+        except (FileNotFoundError, NotADirectoryError):
+            if version:
+                raise NoOutput(
+                    f"{LATEST} names {redact(url)}, which has no {MANIFEST}. "
+                    f"Run tokenloom refresh, or write another version's name into {LATEST}."
+                ) from None
+            raise NoOutput(
+                f"{redact(url)} has no {MANIFEST}, so it is not a finished output. "
+                "Name the folder that a run wrote with --output."
+            ) from None
+        found = _decode(data, _Versioned, join(url, MANIFEST)).format_version
+        if found > FORMAT_VERSION:
+            raise TokenloomError(
+                f"{redact(url)} has format version {found}, and this tokenloom reads up to "
+                f"{FORMAT_VERSION}. Upgrade tokenloom."
+            )
+        return cls(url, _decode(data, Manifest, join(url, MANIFEST)), storage)
+
+    def url(self, path: str) -> str:
+        return join(self.folder, path)
+
+    def read(self, path: str) -> bytes:
+        """One of the manifest's `files`, and never another run's under the same name."""
+        data = self.storage.read(self.url(path))
+        if hashlib.sha256(data).hexdigest() != self.manifest.files.get(path):
+            raise TokenloomError(
+                f"{redact(self.url(path))} is not the file that the manifest describes. It was "
+                "changed, or a run is publishing or was killed while it did. Run the job again."
+            )
+        return data
+
+    def rejects(self) -> Iterator[Reject]:
+        if REJECTS in self.manifest.files:
+            with self.storage.open(self.url(REJECTS)) as file:
+                yield from (msgspec.json.decode(line, type=Reject) for line in file)
+
+    def stats(self) -> OutputStats:
+        return _decode(self.read(STATS), OutputStats, self.url(STATS))
+
+
+def latest_version(root: str, storage: Storage) -> str | None:
+    try:
+        name = storage.read(join(root, LATEST)).decode(errors="replace").strip()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not VERSION_NAME.fullmatch(name):
+        raise TokenloomError(
+            f"{redact(join(root, LATEST))} does not name a version. "
+            "Write the name of one of the dated folders beside it there."
+        )
+    return name
+
+
+def _decode(data: bytes, kind: type[T], url: str) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedOutput(
+            f"{redact(url)} is damaged or not tokenloom's ({error}). Run the job into a new folder."
+        ) from None

@@ -1,0 +1,75 @@
+"""What an output must meet to be published."""
+
+from collections.abc import Callable, Iterator
+
+from tokenloom.pipeline.options.recipe import Recipe
+from tokenloom.pipeline.output.draft import Draft, write_rejects
+from tokenloom.pipeline.output.manifest import OutputStats
+from tokenloom.pipeline.output.workspace import PRIVATE, Workspace
+from tokenloom.transforms.core.choices import Overflow
+from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.core.rejects import NOT_FAULTY, Reason, Reject
+from tokenloom.transforms.storage import join, redact
+
+_REFUSED_REJECTS = f"{PRIVATE}/refused-rejects.jsonl"
+
+
+def check_gates(draft: Draft, recipe: Recipe, workspace: Workspace) -> None:
+    """Raises where the draft may not be published, and then saves its rejects for a look."""
+    if problems := list(objections(recipe, draft.stats, workspace.previous_stats(), draft.rejects)):
+        problems.append("Nothing was published.")
+        if draft.stats.rejected:
+            url = join(workspace.root, _REFUSED_REJECTS)
+            write_rejects(draft.rejects(), workspace.storage, url)
+            problems.append(f"All rejects: {redact(url)}")
+        raise TokenloomError(" ".join(problems))
+
+
+def objections(
+    recipe: Recipe,
+    stats: OutputStats,
+    earlier: OutputStats | None,
+    rejects: Callable[[], Iterator[Reject]],
+) -> Iterator[str]:
+    read = stats.records_read
+    if recipe.overflow is Overflow.ERROR and (long := stats.rejected.get(Reason.TOO_LONG)):
+        first = next(reject for reject in rejects() if reject.reason is Reason.TOO_LONG)
+        yield (
+            f"{_located(first)} Too long: {long:,} of {read:,} records. "
+            "Raise --max-length, or choose another --overflow."
+        )
+    elif not stats.rows_written:
+        cause = "".join(f" {_located(reject)}" for reject, _ in zip(rejects(), [1], strict=False))
+        yield f"No record of {read:,} gave a row.{cause}"
+    elif stats.faulty / read > recipe.max_reject_rate:
+        first = next(reject for reject in rejects() if reject.reason not in NOT_FAULTY)
+        yield (
+            f"{stats.faulty:,} of {read:,} records ({stats.faulty / read:.1%}) are faulty, and "
+            f"--max-reject-rate allows {recipe.max_reject_rate:.1%}. Mend them or raise it. "
+            f"The first: {_located(first)}"
+        )
+    else:
+        for gate, (what, value) in _measures(stats, earlier).items():
+            if (limit := getattr(recipe.gates, gate)) is not None and value > limit:
+                yield f"The gate {gate} is {limit:.1%}, and {what} is {value:.1%}."
+
+
+def _measures(stats: OutputStats, earlier: OutputStats | None) -> dict[str, tuple[str, float]]:
+    left_out = stats.records_read - stats.records_kept - stats.rejected.get(Reason.SAMPLED_OUT, 0)
+    measures = {
+        "max_reject_rate": ("the share of records left out", left_out / stats.records_read),
+        "max_truncated_share": ("the share of rows cut", stats.truncated_share),
+    }
+    if earlier:
+        p95 = [each.lengths["before"].p95 for each in (earlier, stats)]
+        measures["max_rows_change"] = _change("rows", earlier.rows_written, stats.rows_written)
+        measures["max_p95_change"] = _change("p95 length", *p95)
+    return measures
+
+
+def _change(what: str, old: int, new: int) -> tuple[str, float]:
+    return f"the change in {what} from {old:,} to {new:,}", abs(new - old) / max(old, 1)
+
+
+def _located(reject: Reject) -> str:
+    return f"{reject.file}, line {reject.line}: {reject.detail}"

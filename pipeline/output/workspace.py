@@ -1,0 +1,160 @@
+"""The output folder while a run works in it."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from tokenloom.pipeline.output import lock
+from tokenloom.pipeline.output.folder import LATEST, MANIFEST, STATS, NoOutput, Output
+from tokenloom.pipeline.output.manifest import OutputStats
+from tokenloom.pipeline.output.reuse_index import INDEX_FILE, ReuseIndex
+from tokenloom.pipeline.output.transaction import Transaction
+from tokenloom.pipeline.parallel import in_parallel
+from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.core.units import UnitStore
+from tokenloom.transforms.storage import File, Storage, is_local, join, redact
+from tokenloom.transforms.writers.shards import sha256_of
+
+PRIVATE = ".tokenloom"
+
+
+class Workspace:
+    """`versioned` is the layout of `refresh`: dated outputs beside one private folder."""
+
+    def __init__(self, root: str, storage: Storage, versioned: bool) -> None:
+        self.root = root
+        self.storage = storage
+        self.versioned = versioned
+        self.store = UnitStore(join(root, PRIVATE, "units"), storage)
+        # Emptied before and after every run.
+        self.scratch = join(root, PRIVATE, "work")
+        self.transaction = Transaction(root, self.scratch, storage)
+        self.check_lock: Callable[[], None] = lambda: None
+        self._index_url = join(root, PRIVATE, INDEX_FILE)
+        self.previous = self._previous_if_ours()
+        self.reuse_index = ReuseIndex.read(self._index_url, storage)
+        self.files: dict[str, File] = {}
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with lock.locked(join(self.root, PRIVATE, "lock"), self.storage) as self.check_lock:
+            self.clear_scratch()
+            self.reuse_index = ReuseIndex.read(self._index_url, self.storage)
+            self.previous = self._open_previous()
+            self.list_files()
+            self._drop_emptied_units()
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError, TokenloomError):
+                    self.check_lock()
+                    self.clear_scratch()
+
+    def path_of(self, url: str) -> str:
+        return url[len(self.root.rstrip("/")) + 1 :]
+
+    def list_files(self) -> None:
+        self.files = {self.path_of(file.url): file for file in self.storage.files_under(self.root)}
+
+    def look_again(self, paths: Iterable[str]) -> None:
+        self.files |= {path: self.storage.stat(join(self.root, path)) for path in paths}
+
+    def remove(self, paths: Iterable[str]) -> None:
+        self.storage.remove([self.files.pop(path).url for path in list(paths)])
+
+    def checksums_of(self, output: Output) -> dict[str, str]:
+        """By path from the root."""
+        checksums = output.manifest.checksums
+        return {self.path_of(output.url(path)): sha256 for path, sha256 in checksums.items()}
+
+    def intact(self, checksums: Mapping[str, str]) -> set[str]:
+        """Those of these paths that hold what they should. Only touched files are read."""
+        checked = self.reuse_index.checked
+        present = {path: self.files[path] for path in checksums if path in self.files}
+        touched = [
+            path
+            for path, file in present.items()
+            if path not in checked or not file.identity or checked[path][0] != _state(file)
+        ]
+        found = in_parallel(lambda path: sha256_of(self.storage, present[path].url), touched)
+        for path, sha256 in zip(touched, found, strict=True):
+            checked[path] = (_state(present[path]), sha256)
+        return {path for path in present if checked[path][1] == checksums[path]}
+
+    def previous_stats(self) -> OutputStats | None:
+        """Those of the earlier output, unless they are missing or were edited."""
+        if not (previous := self.previous):
+            return None
+        path = self.path_of(previous.url(STATS))
+        return previous.stats() if self.intact({path: previous.manifest.files[STATS]}) else None
+
+    def edited_files(self) -> list[str]:
+        """Files of the earlier output that someone changed, and that publishing would replace."""
+        if not self.previous or self.versioned:
+            return []
+        files = self.previous.manifest.files
+        return sorted((files.keys() & self.files.keys()) - self.intact(files))
+
+    def remember(self, reuse_index: ReuseIndex, checksums: Mapping[str, str]) -> None:
+        """Keeps the reuse_index, with the files of these checksums as they are now."""
+        reuse_index.checked = {
+            path: (_state(self.files[path]), sha256)
+            for path, sha256 in checksums.items()
+            if path in self.files
+        }
+        reuse_index.write(self._index_url, self.storage)
+
+    def clear_scratch(self) -> None:
+        self.transaction.settle()
+        self.storage.remove_tree(self.scratch)
+
+    def _drop_emptied_units(self) -> None:
+        """The unit store is not synced, and a power cut leaves its newest files empty."""
+        inside = join(self.store.folder, "")
+        empty = (path for path, file in self.files.items() if not file.size)
+        self.remove(path for path in empty if self.files[path].url.startswith(inside))
+
+    def _open_previous(self) -> Output | None:
+        try:
+            return Output.open(self.root, self.storage)
+        except NoOutput:
+            return None
+
+    def _previous_if_ours(self) -> Output | None:
+        """Raises for a folder that this kind of run must not write to."""
+        root = redact(self.root)
+        previous = self._open_previous()
+        if previous:
+            # Its own folder says which kind it is, which saves listing a bucket.
+            names = {MANIFEST if previous.folder == self.root else LATEST}
+        else:
+            names = self._top_level_names()
+        if names and not names & {PRIVATE, MANIFEST, LATEST}:
+            raise TokenloomError(
+                f"{root} holds files that tokenloom did not write, such as {min(names)}. "
+                "Give --output a new or empty folder."
+            )
+        if self.versioned and MANIFEST in names:
+            raise TokenloomError(f"{root} holds a single output. Give refresh a folder of its own.")
+        if not self.versioned and (LATEST in names or (previous and previous.manifest.version)):
+            raise TokenloomError(
+                f"{root} is kept by refresh, whose versions never change. "
+                "Use tokenloom refresh, or another --output."
+            )
+        return previous
+
+    def _top_level_names(self) -> set[str]:
+        if not is_local(self.root):
+            files = self.storage.files_under(self.root)
+            return {self.path_of(file.url).partition("/")[0] for file in files}
+        try:
+            return set(os.listdir(self.root)) - {"lost+found", ".DS_Store"}
+        except FileNotFoundError:
+            return set()
+        except NotADirectoryError:
+            raise TokenloomError(f"{self.root} is a file. Give --output a folder.") from None
+
+
+def _state(file: File) -> str:
+    """After a power cut, a file can have lost its content and kept its times."""
+    return f"{file.identity}-{file.size}"

@@ -1,0 +1,100 @@
+"""The plan of a run: what it reads, with which tokenizer and by which rules."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from tokenloom.pipeline.graph import WorkerPlan
+from tokenloom.pipeline.options.recipe import Recipe
+from tokenloom.pipeline.output.workspace import Workspace
+from tokenloom.pipeline.plan.evaluation import EvaluationSet
+from tokenloom.pipeline.plan.inputs import Inputs
+from tokenloom.pipeline.plan.postprocess_checks import check_postprocess
+from tokenloom.pipeline.plan.rules import resolve_rules, resolve_tokenizer
+from tokenloom.pipeline.plan.sample import limits_of, take_sample
+from tokenloom.pipeline.runners.job import JobResults, Runner
+from tokenloom.transforms.core.fingerprints import fingerprint
+from tokenloom.transforms.core.notices import Notice
+from tokenloom.transforms.core.records import Records
+from tokenloom.transforms.core.rules import LOGIC_VERSION, Rules
+from tokenloom.transforms.core.units import UnitStore
+from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.readers.settings import ReadSettings
+from tokenloom.transforms.storage import Storage, join
+from tokenloom.transforms.tokenize import qualify
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    recipe: Recipe
+    inputs: Inputs
+    # Records from the start of some inputs.
+    sample: Records
+    staged: StagedTokenizer
+    rules: Rules
+    evaluation: EvaluationSet
+    store: UnitStore
+    results: JobResults
+    # What passes over the whole input have found, by the fingerprint of each question.
+    surveys: dict[str, int | list[str]]
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def storage(self) -> Storage:
+        return self.store.storage
+
+    @property
+    def settings_hash(self) -> str:
+        """Covers all that shapes a unit's shard, but for its own bytes and columns."""
+        parts = (self.staged.fingerprint, self.rules, self.recipe.format, limits_of(self.recipe))
+        return fingerprint(LOGIC_VERSION, *parts)
+
+    @property
+    def reading(self) -> ReadSettings:
+        spill_folder, limits = self.results.url("spill"), limits_of(self.recipe)
+        return ReadSettings(self.storage, limits, spill_folder, self.rules.task, self.settings_hash)
+
+
+def make_plan(recipe: Recipe, inputs: Inputs, workspace: Workspace) -> Plan:
+    """All that a sample can settle. String labels and a percentile are left to `survey`."""
+    storage = workspace.storage
+    sample = take_sample(recipe, inputs.files, storage)
+    staged = resolve_tokenizer(recipe, storage)
+    earlier_date = workspace.previous.manifest.recipe.get("date") if workspace.previous else None
+    rules = resolve_rules(recipe, sample.task, staged, earlier_date)
+    check_postprocess(recipe, rules, staged)
+    return Plan(
+        recipe=recipe,
+        inputs=inputs,
+        sample=sample.records,
+        staged=staged,
+        rules=rules,
+        evaluation=EvaluationSet.of(recipe, storage),
+        store=workspace.store,
+        results=JobResults(workspace.scratch, storage),
+        surveys={},
+    )
+
+
+def plan_for_workers(plan: Plan, runner: Runner) -> WorkerPlan:
+    """With the encoder that qualified, and the tokenizer where the workers can read it.
+
+    Both take time, so call it only where a job has to run.
+    """
+    runner.warm_up()
+    staged, storage = plan.staged, plan.storage
+    qualification = qualify(staged, plan.rules, storage, plan.sample)
+    if not runner.is_local:
+        folder = plan.results.url("tokenizer")
+        for name in staged.files:
+            storage.write(join(folder, name), storage.read(join(staged.folder, name)))
+        staged = msgspec.structs.replace(staged, folder=folder)
+    return WorkerPlan(
+        inputs=plan.inputs.files,
+        reading=plan.reading,
+        staged=staged,
+        rules=replace(plan.rules, encoder=qualification.encoder),
+        format=plan.recipe.format,
+        store=plan.store,
+        results=plan.results,
+    )

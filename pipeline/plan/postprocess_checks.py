@@ -1,0 +1,71 @@
+"""Whether a recipe asks for postprocessing, and what in it cannot work."""
+
+import importlib.util
+from collections.abc import Iterator
+
+from tokenloom.pipeline.options.recipe import Recipe, flag_of
+from tokenloom.transforms.core.choices import MixBy, Profile, Task
+from tokenloom.transforms.core.errors import UsageError
+from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.profiles import check_profile
+
+
+def wants_postprocess(recipe: Recipe) -> bool:
+    steps = (
+        *(recipe.decontaminate, recipe.dedup, recipe.near_dedup, recipe.validation_fraction),
+        *(is_mixed(recipe), recipe.shuffle, recipe.pack, recipe.pad_to_max_length),
+        *(recipe.profile is not Profile.DEFAULT, recipe.provenance, recipe.carry),
+    )
+    return any(steps)
+
+
+def check_postprocess(recipe: Recipe, rules: Rules, staged: StagedTokenizer) -> None:
+    for problem in _problems(recipe, rules, staged):
+        raise UsageError(problem)
+    check_profile(
+        recipe.profile,
+        rules.task,
+        recipe.format,
+        packed=recipe.pack,
+        padded=recipe.pad_to_max_length,
+        extra_columns=bool(recipe.provenance or recipe.carry or recipe.compat),
+    )
+
+
+def is_mixed(recipe: Recipe) -> bool:
+    stated = [(source.weight, source.budget) for source in recipe.sources.values()]
+    return recipe.mix_total is not None or any(pair != (None, None) for pair in stated)
+
+
+def _problems(recipe: Recipe, rules: Rules, staged: StagedTokenizer) -> Iterator[str]:
+    for name in ("pack", "pad_to_max_length"):
+        if getattr(recipe, name) and not (recipe.max_length or rules.max_length):
+            yield f"{flag_of(name)} needs --max-length, since the tokenizer states no limit."
+    if recipe.pack and rules.task not in (Task.SFT, Task.TEXT):
+        yield f"--pack is for the tasks sft and text, and this is {rules.task}. Leave it out."
+    if recipe.pad_to_max_length and staged.pad_id is None:
+        yield "--pad-to-max-length needs a pad token or an EOS. Name one with --eos-token."
+    if recipe.near_dedup and not importlib.util.find_spec("rensa"):
+        yield "near_dedup needs the package rensa. Install it, or tokenloom's extra near-dedup."
+    if is_mixed(recipe):
+        yield from _mix_problems(recipe, rules.task)
+
+
+def _mix_problems(recipe: Recipe, task: Task) -> Iterator[str]:
+    sources = recipe.sources
+    shared = {name: source.weight for name, source in sources.items() if source.budget is None}
+    budgeted = sum(source.budget or 0 for source in sources.values())
+    bare = [name for name, weight in shared.items() if weight is None]
+    can_share = not sources or any(weight != 0 for weight in shared.values())
+    if bare and any(shared.values()):
+        yield f"source {bare[0]}: give it a weight or a budget, since another source has a weight."
+    if not (can_share or budgeted):
+        yield "Every weight and budget is 0, so the mix would be empty. Raise one."
+    if recipe.mix_total is not None:
+        if budgeted > recipe.mix_total:
+            yield f"The budgets add up to {budgeted:,}, which is more than mix_total. Raise it."
+        if not can_share and budgeted < recipe.mix_total:
+            yield "No source has a weight with which to fill mix_total. Leave mix_total out."
+    if task is Task.CLASSIFY and recipe.mix_by is MixBy.TRAINED_TOKENS:
+        yield "Rows for classify have no trained tokens to mix by. Set mix_by to rows or tokens."

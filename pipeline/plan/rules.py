@@ -1,0 +1,86 @@
+"""From the options as given to the tokenizer and rules that workers use."""
+
+import datetime
+from dataclasses import replace
+
+from tokenloom.pipeline.options.recipe import Recipe
+from tokenloom.pipeline.plan.tokenizer.staging import stage_tokenizer
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.errors import TokenloomError, UsageError
+from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.storage import Storage
+from tokenloom.transforms.tokenize import check_rules
+
+
+def resolve_tokenizer(recipe: Recipe, storage: Storage) -> StagedTokenizer:
+    if not recipe.tokenizer:
+        raise UsageError("Name the model's tokenizer with --tokenizer.")
+    return stage_tokenizer(
+        recipe.tokenizer,
+        storage,
+        chat_template=recipe.chat_template,
+        eos_token=recipe.eos_token,
+        revision=recipe.revision,
+        trust_remote_code=recipe.trust_remote_code,
+    )
+
+
+def resolve_rules(
+    recipe: Recipe, task: Task, staged: StagedTokenizer, earlier_date: str | None = None
+) -> Rules:
+    """A max length that is a percentile stays open here, as do the names of string labels."""
+    date = recipe.date
+    if not date and any("strftime_now" in text for text in staged.chat_templates.values()):
+        date = earlier_date or datetime.date.today().isoformat()
+    rules = Rules(
+        task=task,
+        truncation_mode=recipe.truncation_mode,
+        overflow=recipe.overflow,
+        compat=recipe.compat,
+        train_on=recipe.train_on,
+        special_tokens=recipe.special_tokens,
+        encoder=recipe.encoder,
+        template_arguments=recipe.template_arguments,
+        date=date,
+        labels=recipe.label_names,
+    )
+    if not isinstance(recipe.max_length, str):
+        rules = with_max_length(rules, recipe, recipe.max_length or staged.model_max_length)
+    if task is not Task.AUTO:
+        check_rules(staged, rules)
+    return rules
+
+
+def with_max_length(rules: Rules, recipe: Recipe, max_length: int | None) -> Rules:
+    if max_length is None:
+        return rules
+    max_prompt_length = recipe.max_prompt_length or max_length // 2
+    if max_prompt_length >= max_length:
+        raise UsageError(
+            f"--max-prompt-length {max_prompt_length} leaves no room for an answer in a max length "
+            f"of {max_length}. Lower it, or raise --max-length."
+        )
+    return replace(rules, max_length=max_length, max_prompt_length=max_prompt_length)
+
+
+def label_names(labels: set[int | str]) -> list[str]:
+    """The string labels in the order of their ids."""
+    names = sorted(label for label in labels if isinstance(label, str))
+    if names and (numbers := sorted(label for label in labels if isinstance(label, int))):
+        raise TokenloomError(
+            f'The labels mix numbers, such as {numbers[0]}, with names, such as "{names[0]}". '
+            "Say which name each number has: list label_names in the recipe."
+        )
+    return names
+
+
+def resolved_recipe(recipe: Recipe, rules: Rules) -> Recipe:
+    return replace(
+        recipe,
+        task=rules.task,
+        max_length=rules.max_length,
+        max_prompt_length=rules.max_prompt_length,
+        date=rules.date,
+        label_names=rules.labels,
+    )

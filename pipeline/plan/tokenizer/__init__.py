@@ -1,0 +1,1 @@
+"""Stages the tokenizer: resolves `--tokenizer` once, into a folder that workers read."""

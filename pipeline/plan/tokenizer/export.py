@@ -1,0 +1,233 @@
+"""Saves what `AutoTokenizer` loads. Run as a program, so the driver never holds transformers."""
+
+import hashlib
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tokenloom.transforms.core.errors import TokenloomError, UsageError
+from tokenloom.transforms.encoders.staged import StagedTokenizer
+
+# transformers writes 1e30 for "no limit", and some tokenizers other huge numbers.
+_LARGEST_REAL_LIMIT = 100_000_000
+# The class that takes tokenizer.json as it is, under the name that every release knows.
+_GENERIC_CLASS = "PreTrainedTokenizerFast"
+_NOT_CONVERTED = re.compile(r"tiktoken|sentencepiece|Error parsing line", re.I)
+
+
+class ExportRequest(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    # A name on the Hub, a local folder or a local tokenizer.json.
+    location: str
+    commit: str | None = None
+    chat_template: str | None = None
+    built_in_template: str
+    eos_token: str | None = None
+    trust_remote_code: bool = False
+    # Where to save it.
+    folder: str
+
+
+class ExportReply(msgspec.Struct, frozen=True):
+    staged: StagedTokenizer | None = None
+    error: str = ""
+    is_usage_error: bool = False
+
+
+def export(request: ExportRequest) -> StagedTokenizer:
+    tokenizer = _load(request)
+    tokenizer.backend_tokenizer.no_padding()
+    tokenizer.backend_tokenizer.no_truncation()
+    if request.eos_token is not None:
+        _set_eos(tokenizer, request.eos_token)
+    pad_is_eos = tokenizer.pad_token is None and tokenizer.eos_token is not None
+    if pad_is_eos:
+        tokenizer.pad_token = tokenizer.eos_token
+    built_in = not (request.chat_template or tokenizer.chat_template)
+    if built_in:
+        tokenizer.chat_template = _fitted(request.built_in_template, tokenizer)
+    elif request.chat_template:
+        tokenizer.chat_template = request.chat_template
+    _save(tokenizer, Path(request.folder))
+    return _describe(tokenizer, request, pad_is_eos=pad_is_eos, built_in=built_in)
+
+
+def _load(request: ExportRequest) -> Any:
+    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+    tokenizer: Any
+    if request.commit is None and Path(request.location).is_file():
+        tokenizer = PreTrainedTokenizerFast(tokenizer_file=request.location)
+    else:
+        tokenizer = AutoTokenizer.from_pretrained(
+            request.location,
+            revision=request.commit,
+            trust_remote_code=request.trust_remote_code,
+            # Where mistral-common is installed, it would be used in place of the tokenizer.json.
+            mistral_format=False,
+        )
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise TokenloomError(
+            f'The tokenizer "{request.name}" is written in Python ({type(tokenizer).__name__}). '
+            "Only one that can be saved as a tokenizer.json works here."
+        )
+    # Given a config and no vocabulary, transformers builds a tokenizer of special tokens alone.
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise TokenloomError(
+            f'The tokenizer "{request.name}" has no vocabulary. Is its tokenizer.json missing?'
+        )
+    return tokenizer
+
+
+def _set_eos(tokenizer: Any, text: str) -> None:
+    if not text or tokenizer.backend_tokenizer.token_to_id(text) is None:
+        special = [token.content for token in tokenizer.added_tokens_decoder.values()]
+        raise UsageError(
+            f'--eos-token "{text}" is not one token of the vocabulary. '
+            f"The tokenizer's added tokens begin: {' '.join(special[:8]) or '(it has none)'}"
+        )
+    tokenizer.add_special_tokens({"eos_token": text})
+
+
+def _fitted(built_in_template: str, tokenizer: Any) -> str:
+    if tokenizer.eos_token and not _takes_eos_after_a_letter(tokenizer):
+        built_in_template = built_in_template.replace("eos_token", "' ' + eos_token")
+    # No special token is added to a rendered chat, so the template has to write BOS itself.
+    adds_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
+    return ("{{ bos_token }}" if adds_bos else "") + built_in_template
+
+
+def _takes_eos_after_a_letter(tokenizer: Any) -> bool:
+    """A normalized EOS, as in early Llama and Mistral files, is a token only after a space."""
+    ids = tokenizer.encode(f"a{tokenizer.eos_token}", add_special_tokens=False)
+    return bool(ids[-1:] == [tokenizer.eos_token_id])
+
+
+def _save(tokenizer: Any, folder: Path) -> None:
+    """A tokenizer's class can rebuild the backend on loading, so what was saved is loaded again."""
+    named_templates = isinstance(tokenizer.chat_template, dict)
+    # As files, named templates would need a subfolder.
+    tokenizer.save_pretrained(folder, save_jinja_files=not named_templates)
+    (folder / "tokenizer.json").write_text(tokenizer.backend_tokenizer.to_str(), encoding="utf-8")
+    config_file = folder / "tokenizer_config.json"
+    config = json.loads(config_file.read_bytes())
+    if "auto_map" not in config and _reloads_alike(tokenizer, folder):
+        return
+    config.pop("auto_map", None)
+    config.update(tokenizer_class=_GENERIC_CLASS, model_input_names=tokenizer.model_input_names)
+    config_file.write_text(json.dumps(config, indent=2))
+    for code in folder.glob("*.py"):
+        code.unlink()
+    if not _reloads_alike(tokenizer, folder):
+        raise ValueError("transformers does not load it back as it was saved")
+
+
+def _reloads_alike(tokenizer: Any, folder: Path) -> bool:
+    from transformers import AutoTokenizer
+
+    reloaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    return _behaviour(reloaded) == _behaviour(tokenizer)
+
+
+def _behaviour(tokenizer: Any) -> list[Any]:
+    backend = json.loads(tokenizer.backend_tokenizer.to_str())
+    return [
+        *(backend[part] for part in ("added_tokens", "normalizer", "pre_tokenizer", "model")),
+        # Post-processors that differ on paper often add the same tokens.
+        tokenizer.encode("a"),
+        tokenizer.encode("a", "b"),
+        tokenizer.chat_template,
+        tokenizer.eos_token_id,
+        tokenizer.pad_token_id,
+    ]
+
+
+def _describe(
+    tokenizer: Any, request: ExportRequest, *, pad_is_eos: bool, built_in: bool
+) -> StagedTokenizer:
+    templates = tokenizer.chat_template
+    templates = templates if isinstance(templates, dict) else {"default": templates}
+    special = {key: text for key, text in tokenizer.special_tokens_map.items() if type(text) is str}
+    added = sorted(tokenizer.backend_tokenizer.get_added_tokens_decoder().items())
+    gives_types = "token_type_ids" in tokenizer.model_input_names
+    vocabulary = _digest(_behaviour(tokenizer)[:6])
+    template = _digest(templates)
+    limit = tokenizer.model_max_length
+    return StagedTokenizer(
+        name=request.name,
+        folder=request.folder,
+        files=tuple(sorted(path.name for path in Path(request.folder).iterdir())),
+        fingerprint=_digest([vocabulary, template, special, gives_types]),
+        vocabulary_fingerprint=vocabulary,
+        template_fingerprint=template,
+        vocab_size=max(tokenizer.get_vocab().values()) + 1,
+        bos_id=tokenizer.bos_token_id,
+        eos_id=tokenizer.eos_token_id,
+        unk_id=tokenizer.unk_token_id,
+        pad_id=tokenizer.pad_token_id,
+        pad_is_eos_fallback=pad_is_eos,
+        model_max_length=int(limit) if limit and 0 < limit <= _LARGEST_REAL_LIMIT else None,
+        gives_token_type_ids=gives_types,
+        chat_templates=templates,
+        template_is_built_in=built_in,
+        template_spells_eos=_spells_eos(tokenizer),
+        special_tokens_map=special,
+        control_strings=tuple(token.content for _, token in added if token.special),
+        added_strings=tuple(token.content for _, token in added if not token.special),
+    )
+
+
+def _spells_eos(tokenizer: Any) -> bool:
+    eos = tokenizer.eos_token
+    if not eos or _takes_eos_after_a_letter(tokenizer):
+        return False
+    chat = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "So."}]
+    try:
+        text = tokenizer.apply_chat_template(chat, tokenize=False)
+    except Exception:  # A template can raise anything, and the run then rejects its records.
+        return False
+    ids = tokenizer.encode(text, add_special_tokens=False)
+    return bool(ids.count(tokenizer.eos_token_id) < text.count(eos))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
+
+
+def _explain(error: BaseException, request: ExportRequest) -> str:
+    if "trust_remote_code" in str(error):
+        return (
+            f'The tokenizer "{request.name}" runs code of its own. If you have read that code and '
+            "trust it, add --trust-remote-code."
+        )
+    # transformers tries tiktoken last, so it blames that also for a SentencePiece model.
+    if _NOT_CONVERTED.search(str(error).replace(request.location, "")):
+        return (
+            f'Cannot convert the tokenizer "{request.name}" to a tokenizer.json. Install the '
+            "package that reads its vocabulary, sentencepiece or tiktoken, or give a folder that "
+            "its save_pretrained wrote elsewhere."
+        )
+    cause = " ".join(str(error).replace(request.location, request.name).split())[:300]
+    return f'Cannot load the tokenizer "{request.name}": {cause or type(error).__name__}'
+
+
+def main(reply_file: str) -> None:
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=ExportRequest)
+    if not request.trust_remote_code:
+        # transformers takes a module that is None for absent, and then starts in half the time.
+        sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        reply = ExportReply(export(request))
+    except TokenloomError as error:
+        reply = ExportReply(error=str(error), is_usage_error=isinstance(error, UsageError))
+    except BaseException as error:  # A panic in Rust is no Exception.
+        reply = ExportReply(error=_explain(error, request))
+    Path(reply_file).write_bytes(msgspec.json.encode(reply))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

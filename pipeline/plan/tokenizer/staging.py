@@ -1,0 +1,133 @@
+"""Resolves `--tokenizer` once, into a cached folder that workers read without transformers."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from tokenloom.pipeline.plan.tokenizer import export
+from tokenloom.pipeline.plan.tokenizer.export import ExportReply, ExportRequest
+from tokenloom.pipeline.plan.tokenizer.source import TokenizerSource, find_source
+from tokenloom.transforms.chat import BUILT_IN_TEMPLATE
+from tokenloom.transforms.chat.sandbox import Template
+from tokenloom.transforms.core.errors import TokenloomError, UsageError, printable
+from tokenloom.transforms.encoders.staged import StagedTokenizer, cache_folder
+from tokenloom.transforms.storage import Storage
+
+# Raise this when the same request would be staged differently.
+_STAGING_VERSION = 2
+_DESCRIPTION = "staged.json"
+_FILES = "tokenizer"
+
+
+def stage_tokenizer(
+    name: str,
+    storage: Storage,
+    *,
+    chat_template: str | None = None,
+    eos_token: str | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> StagedTokenizer:
+    """`name` is on the Hub, or is a folder or a tokenizer.json. `chat_template` names a file."""
+    template = None if chat_template is None else _read_template(chat_template, storage)
+    source = find_source(name, storage, revision)
+    inputs = (source.identity(), template or BUILT_IN_TEMPLATE, bool(template), eos_token)
+    logic = (_STAGING_VERSION, version("transformers"), version("tokenizers"), trust_remote_code)
+    key = hashlib.sha256(ascii((inputs, logic)).encode()).hexdigest()[:32]
+    entry = cache_folder("tokenizers") / key
+    if staged := _cached(entry, name):
+        return staged
+    with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".") as scratch:
+        draft = Path(scratch, "entry")
+        request = ExportRequest(
+            name=printable(name),
+            location=name if source.commit else _write_source(source, Path(scratch, "source")),
+            commit=source.commit,
+            chat_template=template,
+            built_in_template=BUILT_IN_TEMPLATE,
+            eos_token=eos_token,
+            trust_remote_code=trust_remote_code,
+            folder=str(draft / _FILES),
+        )
+        staged = _export(request, Path(scratch, "reply.json"))
+        sizes = {file: (draft / _FILES / file).stat().st_size for file in staged.files}
+        (draft / _DESCRIPTION).write_bytes(msgspec.json.encode((staged, sizes)))
+        _publish(draft, entry)
+    return msgspec.structs.replace(staged, name=name, folder=str(entry / _FILES))
+
+
+def _cached(entry: Path, name: str) -> StagedTokenizer | None:
+    """None also for an entry that a cleaner or a full disk has damaged."""
+    try:
+        staged, sizes = msgspec.json.decode(
+            (entry / _DESCRIPTION).read_bytes(), type=tuple[StagedTokenizer, dict[str, int]]
+        )
+        whole = all((entry / _FILES / file).stat().st_size == sizes[file] for file in sizes)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return msgspec.structs.replace(staged, name=name, folder=str(entry / _FILES)) if whole else None
+
+
+def _publish(draft: Path, entry: Path) -> None:
+    """Runs can race here. Their entries are alike, so the first one stays."""
+    if entry.exists() and not _cached(entry, ""):
+        shutil.rmtree(entry, ignore_errors=True)
+    try:
+        draft.rename(entry)
+    except OSError:
+        if not _cached(entry, ""):
+            raise
+
+
+def _read_template(url: str, storage: Storage) -> str:
+    try:
+        # Line ends as transformers reads them back from the staged folder.
+        template = storage.read(url).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        if "messages" in template:
+            Template(template, {}, datetime.min)
+            return template
+        problem = "never uses `messages`. --chat-template takes a file with a Jinja chat template"
+    except FileNotFoundError:
+        problem = "does not exist. --chat-template takes a file with a Jinja chat template"
+    except OSError as error:
+        problem = f"cannot be read: {error.strerror or error}"
+    except UnicodeDecodeError:
+        problem = "is not UTF-8 text"
+    except UsageError as error:
+        raise UsageError(f"{printable(url)}: {error}") from None
+    raise UsageError(printable(f'The chat template "{url}" {problem}.'))
+
+
+def _write_source(source: TokenizerSource, folder: Path) -> str:
+    """transformers loads a copy of the bytes that were hashed, wherever they came from."""
+    for name, data in source.files.items():
+        Storage().write(str(folder / name), data)
+    is_bare = list(source.files) == ["tokenizer.json"]
+    return str(folder / "tokenizer.json" if is_bare else folder)
+
+
+def _export(request: ExportRequest, reply_file: Path) -> StagedTokenizer:
+    process = subprocess.run(
+        [sys.executable, "-P", "-m", export.__name__, str(reply_file)],
+        input=msgspec.json.encode(request),
+        capture_output=True,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+    )
+    if not reply_file.exists():
+        last_words = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise TokenloomError(
+            f'Loading the tokenizer "{request.name}" ended with status {process.returncode}. '
+            + printable(last_words)
+        )
+    reply = msgspec.json.decode(reply_file.read_bytes(), type=ExportReply)
+    if reply.staged is None:
+        raise (UsageError if reply.is_usage_error else TokenloomError)(printable(reply.error))
+    return reply.staged

@@ -1,0 +1,61 @@
+"""The driver: one run, from its inputs to a published output."""
+
+from contextlib import closing
+
+import msgspec
+
+from tokenloom.pipeline.notices.collect import with_notices
+from tokenloom.pipeline.notices.of_output import stored_notices
+from tokenloom.pipeline.options.recipe import Recipe
+from tokenloom.pipeline.output.folder import Output
+from tokenloom.pipeline.output.gates import check_gates
+from tokenloom.pipeline.output.manifest import to_json
+from tokenloom.pipeline.output.publishing import publish, up_to_date
+from tokenloom.pipeline.output.retention import clean_up
+from tokenloom.pipeline.output.workspace import Workspace
+from tokenloom.pipeline.plan.inputs import Inputs
+from tokenloom.pipeline.plan.plan import make_plan
+from tokenloom.pipeline.plan.surveys import survey
+from tokenloom.pipeline.result import Result
+from tokenloom.pipeline.runners.job import Runner
+from tokenloom.pipeline.stages.postprocess import postprocess
+from tokenloom.pipeline.stages.tokenize import TokenizedUnits, tokenize
+from tokenloom.transforms.core.notices import Notice
+from tokenloom.transforms.storage import redact
+
+# These tell of what one run met, so a later run that changes nothing does not repeat them.
+_OF_ONE_RUN = ("edit_overwritten", "work_redone")
+
+
+def run(recipe: Recipe, inputs: Inputs, workspace: Workspace, runner: Runner) -> Result:
+    """A wrong option fails in `make_plan`, before the output folder is touched."""
+    proposed = make_plan(recipe, inputs, workspace)
+    # The workers end before the lock is given up.
+    with workspace.locked(), closing(runner):
+        plan = survey(proposed, workspace.reuse_index, runner)
+        units = tokenize(plan, workspace, runner)
+        if not (output := up_to_date(units, plan, workspace)):
+            draft = with_notices(postprocess(units, plan, runner), units, plan, workspace)
+            runner.close()
+            check_gates(draft, plan.recipe, workspace)
+            output = publish(draft, units, plan, workspace)
+        left_over = clean_up(output, units, plan, workspace)
+    return _result(output, units, output is not workspace.previous, left_over)
+
+
+def _result(output: Output, units: TokenizedUnits, changed: bool, later: list[Notice]) -> Result:
+    """`later` are the notices that came after publishing."""
+    stats = output.stats()
+    stored = stored_notices(output.manifest, stats)
+    notices = [*(it for it in stored if changed or it.code not in _OF_ONE_RUN), *later]
+    return Result(
+        output=redact(output.folder),
+        manifest=msgspec.json.decode(to_json(output.manifest)),
+        stats=msgspec.json.decode(to_json(stats)),
+        changed=changed,
+        units=len(units.units),
+        units_reused=sum(unit.reused for unit in units.units),
+        notes=tuple(it.message for it in notices if it.level == "note"),
+        warnings=tuple(it.message for it in notices if it.level == "warning"),
+        seconds=0.0,
+    )

@@ -1,0 +1,126 @@
+"""The driver's side of a local run: start the engine, watch it, and end it promptly."""
+
+import contextlib
+import fcntl
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from tokenloom.pipeline.runners.job import Job
+from tokenloom.pipeline.runners.progress import Progress
+from tokenloom.transforms.beam.events import FILE_VARIABLE, Event
+from tokenloom.transforms.core.errors import TokenloomError, debugging
+
+_POLL_SECONDS = 0.01
+# Every batch frees what the next needs again. By default glibc would hand it back to the kernel,
+# and the page faults would cost about a tenth of the run.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
+
+
+class LocalRunner:
+    is_local = True
+
+    def __init__(
+        self, workers: int, threads: int, beam_options: Sequence[str], progress: Progress
+    ) -> None:
+        self._workers = workers
+        self._threads = threads
+        self._beam_options = beam_options
+        self._progress = progress
+        self._engine: subprocess.Popen[bytes] | None = None
+        self._resources = contextlib.ExitStack()
+
+    def warm_up(self) -> None:
+        if self._engine:
+            return
+        # The file has no name, so a killed driver leaves nothing behind.
+        self._events = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        fcntl.fcntl(self._events, fcntl.F_SETFL, os.O_APPEND)
+        self._offset = 0
+        output = None if debugging() else subprocess.DEVNULL
+        self._engine = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.engine", str(self._workers)],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            pass_fds=[self._events.fileno()],
+            # Its own group: Ctrl-C reaches the driver alone, and one signal ends all the workers.
+            start_new_session=True,
+            env={
+                **_KEEP_FREED_MEMORY,
+                # Beam's threads take turns, and an arena for each would only hold more memory.
+                **({"MALLOC_ARENA_MAX": "1"} if self._threads == 1 else {}),
+                **os.environ,
+                FILE_VARIABLE: str(self._events.fileno()),
+                "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
+                "RAYON_NUM_THREADS": str(self._threads),
+                "TOKENIZERS_PARALLELISM": str(self._threads > 1).lower(),
+                "OPENBLAS_NUM_THREADS": "1",
+                "OMP_NUM_THREADS": "1",
+            },
+        )
+
+    def run(self, job: Job) -> None:
+        self.warm_up()
+        assert self._engine and self._engine.stdin
+        with self._progress.showing(job.title):
+            with contextlib.suppress(BrokenPipeError):
+                pickle.dump((job, self._beam_options), self._engine.stdin)
+                self._engine.stdin.flush()
+            while True:
+                status = self._engine.poll()
+                if self._follow_events():
+                    return
+                if status is not None:
+                    raise TokenloomError(death_message(status))
+                time.sleep(_POLL_SECONDS)
+
+    def close(self) -> None:
+        if self._engine and self._engine.stdin:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._engine.pid, signal.SIGKILL)
+            self._engine.wait()
+            with contextlib.suppress(BrokenPipeError):
+                self._engine.stdin.close()
+        self._engine = None
+        self._resources.close()
+
+    def _follow_events(self) -> bool:
+        """Whether the job has finished."""
+        while written := os.pread(self._events.fileno(), 1 << 22, self._offset):
+            whole_lines = written[: written.rfind(b"\n") + 1]
+            if not whole_lines:
+                break
+            self._offset += len(whole_lines)
+            for event in msgspec.json.Decoder(Event).decode_lines(whole_lines):
+                if event.failure:
+                    raise TokenloomError(event.failure)
+                if event.finished:
+                    return True
+                self._progress.advance(event.bytes_found, event.bytes_done)
+        return False
+
+
+def death_message(status: int) -> str:
+    """
+    >>> death_message(-9)
+    'A worker died (Killed). If memory ran out, try fewer --workers. Finished units are reused.'
+    """
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    remedy = (
+        "If memory ran out, try fewer --workers."
+        if status == -signal.SIGKILL
+        else "TOKENLOOM_DEBUG=1 shows its output."
+    )
+    return f"A worker died ({cause}). {remedy} Finished units are reused."

@@ -1,0 +1,93 @@
+"""Runs jobs on any runner that Beam's options name."""
+
+import contextlib
+import logging
+import re
+import tempfile
+import uuid
+from collections.abc import Sequence
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, SetupOptions
+from apache_beam.runners.runner import PipelineResult, PipelineState
+
+from tokenloom.pipeline.options.recipe import Recipe
+from tokenloom.pipeline.runners.job import Job
+from tokenloom.pipeline.runners.progress import Progress
+from tokenloom.pipeline.runners.remote.engine import Engine, secret_in
+from tokenloom.pipeline.runners.remote.failures import in_one_line, quiet_beam
+from tokenloom.pipeline.runners.remote.wheel import write_wheel
+from tokenloom.transforms.core.errors import TokenloomError, UsageError, debugging
+from tokenloom.transforms.core.units import Input
+from tokenloom.transforms.storage import canonical_url
+
+# On Prism, Beam's timeout of five minutes for a request also ends the wait for the job itself.
+_NO_TIMEOUT = f"--job_server_timeout={365 * 24 * 3600}"
+
+
+class RemoteRunner:
+    is_local = False
+
+    def __init__(self, recipe: Recipe, inputs: Sequence[Input], progress: Progress) -> None:
+        self._flags = list(recipe.beam_options)
+        self._progress = progress
+        self._engine = Engine(self._flags)
+        urls = [canonical_url(recipe.output), *(each.file.url for each in inputs)]
+        with quiet_beam():
+            self._engine.check(urls)
+        self._engine.reach_job_server()
+        if secret := secret_in(recipe.storage_options, urls):
+            logging.getLogger("tokenloom").warning(
+                f"{secret} travels inside the job's graph, where anyone who can read the job on "
+                f"{self._engine.name} can read it. Give the workers a role or environment "
+                "variables instead."
+            )
+
+    def warm_up(self) -> None:
+        pass
+
+    def run(self, job: Job) -> None:
+        with quiet_beam(), tempfile.TemporaryDirectory(prefix="tokenloom-") as folder:
+            try:
+                pipeline = beam.Pipeline(options=self._options(job, folder))
+            except ValueError as error:
+                raise UsageError(" ".join(str(error).split())) from None
+            job.graph(pipeline, None)
+            try:
+                self._run_to_the_end(pipeline, job.title)
+            except Exception as error:
+                if debugging() or isinstance(error, TokenloomError):
+                    raise
+                raise TokenloomError(in_one_line(error, self._engine.name)) from None
+
+    def close(self) -> None:
+        pass
+
+    def _options(self, job: Job, folder: str) -> PipelineOptions:
+        options = PipelineOptions([_NO_TIMEOUT, *self._flags])
+        cloud, setup = options.view_as(GoogleCloudOptions), options.view_as(SetupOptions)
+        title = re.sub("[^a-z0-9]+", "-", job.title.lower())
+        cloud.job_name = cloud.job_name or f"tokenloom-{title}-{uuid.uuid4().hex[:6]}"
+        if self._engine.needs_our_package:
+            wheel = write_wheel(folder, with_requirements=not self._engine.has_own_image)
+            setup.extra_packages = [*(setup.extra_packages or []), wheel]
+        return options
+
+    def _run_to_the_end(self, pipeline: beam.Pipeline, title: str) -> None:
+        result = pipeline.run()
+        name = pipeline.options.view_as(GoogleCloudOptions).job_name
+        try:
+            with self._progress.showing(f"{title} on {self._engine.name}, as the job {name}"):
+                state = result.wait_until_finish()
+        except BaseException:
+            _cancel(result)
+            raise
+        if state != PipelineState.DONE:
+            raise TokenloomError(f"The job {name} ended in the state {state}. Run it again.")
+
+
+def _cancel(result: PipelineResult) -> None:
+    """A job without its driver would cost money and publish nothing."""
+    # The job may have ended already, or the engine be out of reach.
+    with contextlib.suppress(Exception):
+        result.cancel()

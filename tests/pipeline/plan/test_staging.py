@@ -1,0 +1,224 @@
+import json
+import os
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoTokenizer
+
+from tests.models import BERT, GPT2, SMOL, T5
+from tests.reference import load_tokenizer
+from tokenloom.pipeline.plan.tokenizer import export, source, staging
+from tokenloom.pipeline.plan.tokenizer.staging import stage_tokenizer
+from tokenloom.transforms.core.errors import TokenloomError, UsageError
+from tokenloom.transforms.storage import Storage
+
+TEXT = "x =\n    42, Größe"
+TEMPLATE = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
+
+
+@pytest.fixture
+def exports(tmp_path, monkeypatch):
+    """An empty cache, and a list of the exports, which run in this process to save time."""
+    monkeypatch.setenv("TOKENLOOM_CACHE", str(tmp_path / "cache"))
+    requests = []
+
+    def in_this_process(request, _):
+        requests.append(request)
+        return export.export(request)
+
+    monkeypatch.setattr(staging, "_export", in_this_process)
+    return requests
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A tiny tokenizer that was saved with padding and truncation on."""
+    words = ["<unk>", "</s>", "a", "b", "end"]
+    backend = Tokenizer(models.WordLevel({w: id for id, w in enumerate(words)}, "<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    backend.add_special_tokens(words[:2])
+    backend.enable_padding(length=9, pad_token="<unk>")
+    backend.enable_truncation(2)
+    folder = tmp_path / "tiny"
+    folder.mkdir()
+    backend.save(str(folder / "tokenizer.json"))
+    configure(folder)
+    return folder
+
+
+def configure(folder, **settings):
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>", **settings}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def stage(name, **options):
+    return stage_tokenizer(str(name), Storage(), **options)
+
+
+def backend_of(staged):
+    return Tokenizer.from_file(f"{staged.folder}/tokenizer.json")
+
+
+@pytest.mark.parametrize("name", [GPT2, SMOL, BERT, T5])
+def test_the_staged_folder_is_what_auto_tokenizer_loads(name):
+    original, staged = load_tokenizer(name), stage(name)
+    reloaded = AutoTokenizer.from_pretrained(staged.folder)
+    assert backend_of(staged).encode(TEXT).ids == reloaded.encode(TEXT) == original.encode(TEXT)
+    assert reloaded.chat_template == staged.chat_templates["default"]
+    assert staged.template_is_built_in == (original.chat_template is None)
+    assert staged.pad_is_eos_fallback == (name == GPT2)
+    assert reloaded.pad_token == (original.pad_token or original.eos_token)
+    assert (staged.pad_id, staged.eos_id) == (reloaded.pad_token_id, original.eos_token_id)
+    assert staged.model_max_length == original.model_max_length
+    assert sorted(staged.files) == sorted(os.listdir(staged.folder))
+
+
+def test_a_warm_run_works_offline_and_imports_no_transformers():
+    program = (
+        "import sys; from tokenloom.pipeline import staging, staging_source;"
+        "staging_source.COMMIT_LIFETIME_SECONDS = 0; staging._export = None;"
+        f"print(staging.stage_tokenizer({GPT2!r}, staging.Storage()).fingerprint);"
+        "print('transformers' in sys.modules)"
+    )
+    expected = stage(GPT2).fingerprint
+    offline = {**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    output = subprocess.check_output([sys.executable, "-c", program], env=offline, text=True)
+    assert output.split() == [expected, "False"]
+
+
+def test_the_hub_is_asked_again_once_its_answer_is_old(exports, monkeypatch):
+    commits = iter(["a" * 40, "b" * 40, None])
+    monkeypatch.setattr(source, "_ask_hub", lambda name, revision: next(commits))
+
+    def commit():
+        return source.find_source("some/model", Storage(), None).commit[0]
+
+    assert [commit(), commit()] == ["a", "a"]
+    monkeypatch.setattr(source, "COMMIT_LIFETIME_SECONDS", 0)
+    assert [commit(), commit()] == ["b", "b"]
+
+
+def test_no_padding_or_truncation_is_left_on(exports, folder):
+    staged = stage(folder)
+    assert backend_of(staged).encode("a b a b").ids == [2, 3, 2, 3]
+    assert staged.model_max_length is None
+
+
+def test_the_cache_follows_content_and_not_names_or_weights(exports, folder):
+    first = stage(folder)
+    (folder / "model.safetensors").write_bytes(b"weights")
+    moved = folder.rename(folder.with_name("moved"))
+    assert (stage(moved).folder, stage(moved).name, len(exports)) == (first.folder, str(moved), 1)
+    configure(moved, chat_template=TEMPLATE)
+    edited = stage(moved)
+    assert edited.fingerprint != first.fingerprint
+    assert edited.vocabulary_fingerprint == first.vocabulary_fingerprint
+
+
+def test_a_damaged_cache_entry_is_made_again(exports, folder):
+    Path(stage(folder).folder, "tokenizer.json").write_text("{")
+    assert backend_of(stage(folder)).encode("a").ids == [2]
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(exports, folder, monkeypatch):
+    monkeypatch.setenv("TOKENLOOM_CACHE", str(folder / "tokenizer.json" / "below a file"))
+    assert backend_of(stage(folder)).encode("a").ids == [2]
+
+
+def test_a_remote_folder_equals_the_local_one(exports, folder):
+    url = f"memory://{uuid.uuid4().hex}/tiny"
+    for file in folder.iterdir():
+        Storage().write(f"{url}/{file.name}", file.read_bytes())
+    assert stage(url).fingerprint == stage(folder).fingerprint
+
+
+def test_a_tokenizer_json_takes_eos_from_its_neighbour_or_from_the_option(exports, folder):
+    file = folder / "tokenizer.json"
+    assert stage(file).eos_id == 1
+    (folder / "tokenizer_config.json").unlink()
+    assert stage(file).eos_id is None
+    staged = stage(file, eos_token="end")
+    assert (staged.eos_id, staged.pad_id, staged.vocab_size) == (4, 0, 5)
+    assert AutoTokenizer.from_pretrained(staged.folder).eos_token == "end"
+
+
+def test_named_templates_stay_in_one_flat_folder(exports, folder):
+    templates = {"default": TEMPLATE, "tool_use": TEMPLATE + "!"}
+    configure(folder, chat_template=[{"name": n, "template": t} for n, t in templates.items()])
+    staged = stage(folder)
+    assert staged.chat_templates == templates
+    assert AutoTokenizer.from_pretrained(staged.folder).chat_template == templates
+    assert all(Path(staged.folder, file).is_file() for file in staged.files)
+
+
+def test_a_template_file_replaces_the_tokenizers_own(exports, folder, tmp_path):
+    (tmp_path / "t.jinja").write_bytes(b"\xef\xbb\xbf" + TEMPLATE.encode() + b"\r\n")
+    staged = stage(folder, chat_template=str(tmp_path / "t.jinja"))
+    assert staged.chat_templates == {"default": TEMPLATE + "\n"}
+    assert not staged.template_is_built_in
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (None, "does not exist"),
+        (b"\xff", "not UTF-8"),
+        (b"hello", "never uses"),
+        (b"\n{% for m in messages %}", "not valid Jinja, line 2"),
+    ],
+)
+def test_a_bad_template_file_is_named(folder, tmp_path, content, problem):
+    if content is not None:
+        (tmp_path / "t.jinja").write_bytes(content)
+    with pytest.raises(UsageError, match=rf"t\.jinja.*{problem}"):
+        stage(folder, chat_template=str(tmp_path / "t.jinja"))
+
+
+def test_an_eos_token_must_be_one_token(folder):
+    with pytest.raises(UsageError, match='--eos-token "a b" is not one token'):
+        stage(folder, eos_token="a b")
+
+
+@pytest.mark.parametrize("name", ["./no/such/folder", "not a name", "memory://nothing/here"])
+def test_an_unknown_tokenizer_gets_one_message(name):
+    with pytest.raises(TokenloomError, match="Cannot find the tokenizer"):
+        stage(name)
+
+
+def test_a_name_that_is_not_cached_cannot_be_found_offline(exports, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(TokenloomError, match="the Hub cannot be reached"):
+        stage("nobody/nothing")
+
+
+def test_a_broken_tokenizer_gets_one_line(folder):
+    (folder / "tokenizer.json").write_text('{"model": ')
+    with pytest.raises(TokenloomError, match=r'\ACannot load the tokenizer ".*tiny": .*\Z'):
+        stage(folder)
+
+
+def test_a_vocabulary_that_cannot_be_converted_names_both_packages(folder):
+    (folder / "tokenizer.json").unlink()
+    (folder / "tokenizer.model").write_bytes(b"\n\x0e\n")
+    with pytest.raises(TokenloomError, match=r"Cannot convert .* sentencepiece or tiktoken"):
+        stage(folder)
+
+
+def test_a_tokenizers_own_code_runs_only_on_request(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path / "modules"))
+    (folder / "own.py").write_text(
+        "from transformers import PreTrainedTokenizerFast\n"
+        f"open({str(tmp_path / 'ran')!r}, 'w').close()\n"
+        "class Own(PreTrainedTokenizerFast): pass\n"
+    )
+    configure(folder, tokenizer_class="Own", auto_map={"AutoTokenizer": [None, "own.Own"]})
+    with pytest.raises(TokenloomError, match="--trust-remote-code"):
+        stage(folder)
+    assert not (tmp_path / "ran").exists()
+    staged = stage(folder, trust_remote_code=True)
+    assert (tmp_path / "ran").exists()
+    assert AutoTokenizer.from_pretrained(staged.folder, trust_remote_code=False).encode("a") == [2]

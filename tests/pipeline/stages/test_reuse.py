@@ -1,0 +1,104 @@
+"""Reuse: what is redone, and that nothing stale survives."""
+
+import os
+import shutil
+
+import pytest
+
+import tokenloom
+from tests.models import GPT2, SMOL
+from tests.pipeline.running import contents, expected_rows, rejects, rows_by_glob, sums, write_jsonl
+from tokenloom.pipeline.runners.local.runner import LocalRunner
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(**options):
+        defaults = {"tokenizer": GPT2, "unit_size": 2000, "encoder": "reference"}
+        return tokenloom.run(tmp_path / "in", output=tmp_path / "out", **defaults | options)
+
+    write_jsonl(tmp_path / "in/b.jsonl", sums(200))
+    return run
+
+
+def test_with_nothing_changed_no_pipeline_starts_and_no_file_is_touched(run, tmp_path, monkeypatch):
+    write_jsonl(tmp_path / "in/empty.jsonl", [])
+    first = run(max_length="p99")
+    before = contents(tmp_path / "out")
+    monkeypatch.setattr(LocalRunner, "warm_up", lambda self: pytest.fail("the engine started"))
+    again = run(max_length="p99")
+    assert (first.changed, first.units_reused) == (True, 0)
+    assert (again.changed, again.units_reused) == (False, first.units)
+    assert contents(tmp_path / "out") == before
+
+
+def test_appending_redoes_the_tail_and_a_new_file_only_itself(run, tmp_path, gpt2):
+    units = run().units
+    write_jsonl(tmp_path / "in/b.jsonl", [*sums(203), {"prompt": "a", "completion": ""}])
+    assert run().units_reused == units - 1 > 2
+
+    write_jsonl(tmp_path / "in/a.jsonl", sums(3, start=900))
+    result = run()
+    assert result.units_reused == result.units - 1
+    assert rows_by_glob(tmp_path / "out") == expected_rows(gpt2, sums(3, start=900) + sums(203))
+    assert [reject["line"] for reject in rejects(tmp_path / "out")] == [204]
+
+    shutil.move(tmp_path / "out", tmp_path / "reused")
+    assert run().stats == result.stats
+
+
+def test_an_edit_that_keeps_size_and_time_is_noticed_as_is_one_of_the_template(run, tmp_path):
+    from transformers import AutoTokenizer
+
+    def texts():
+        rows = rows_by_glob(tmp_path / "out")
+        return AutoTokenizer.from_pretrained(SMOL).batch_decode([row["input_ids"] for row in rows])
+
+    source, template = tmp_path / "in/b.jsonl", tmp_path / "chat.jinja"
+    template.write_text(AutoTokenizer.from_pretrained(SMOL).chat_template)
+    write_jsonl(source, [{"instruction": "Name a fruit.", "output": "Plum."}])
+    run(tokenizer=SMOL, chat_template=template)
+
+    for file, old, new in (source, "Plum.", "Pear."), (template, "helpful", "careful"):
+        assert old in texts()[0]
+        status = file.stat()
+        file.write_text(file.read_text().replace(old, new))
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+        run(tokenizer=SMOL, chat_template=template)
+        assert [(new in text, old in text) for text in texts()] == [(True, False)]
+
+
+def test_missing_and_damaged_files_are_made_again(run, tmp_path):
+    units = run().units
+    before = contents(tmp_path / "out")
+    missing, damaged, *_ = sorted(tmp_path.glob("out/data/*"))
+    missing.unlink()
+    status, data = damaged.stat(), bytearray(damaged.read_bytes())
+    data[50] ^= 1
+    damaged.write_bytes(data)
+    os.utime(damaged, ns=(status.st_atime_ns, status.st_mtime_ns))
+    (tmp_path / "out/stats.json").write_text("{")
+    result = run()
+    assert result.units_reused == units - 2
+    assert "stats.json had been changed" in result.notes[-1]
+    assert contents(tmp_path / "out") == before
+
+    for lost in ("manifest.json", ".tokenloom/ledger"):
+        (tmp_path / "out" / lost).unlink()
+        run()
+        assert contents(tmp_path / "out") == before
+
+
+def test_files_that_no_manifest_listed_are_left_alone(run, tmp_path):
+    run()
+    (tmp_path / "out/data/notes.txt").write_text("mine")
+    shutil.copytree(tmp_path / "out/.tokenloom", tmp_path / "out/nested/.tokenloom")
+    (tmp_path / "out/shop.receipt").write_text("mine too")
+    run(format="arrow")
+    assert [path.name for path in tmp_path.glob("out/data/*")] == ["notes.txt"]
+
+    manifest = tmp_path / "out/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"stats.json"', '"../in/b.jsonl"'))
+    with pytest.raises(tokenloom.TokenloomError, match="damaged"):
+        run()
+    assert (tmp_path / "in/b.jsonl").exists()

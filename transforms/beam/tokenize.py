@@ -1,0 +1,93 @@
+"""The tokenizer DoFn: records in; rows, rejects and statistics out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.utils.shared import Shared
+
+from tokenloom.transforms.beam.events import announcing_failure
+from tokenloom.transforms.beam.steps import of_units
+from tokenloom.transforms.core.records import Records
+from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.core.statistics import Counts, Statistics
+from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.storage import Storage
+from tokenloom.transforms.tokenize import RecordTokenizer
+from tokenloom.transforms.tokenize.hashes import with_hashes
+
+
+class TokenizeUnits(beam.PTransform):
+    """Parcels of records to `rows` (each with its statistics), `rejects` and `statistics`."""
+
+    def __init__(self, staged: StagedTokenizer, rules: Rules, storage: Storage) -> None:
+        super().__init__()
+        self._tokenize = _TokenizeFn(staged, rules, storage)
+
+    def expand(self, units: beam.PCollection) -> Any:
+        outputs = units | beam.ParDo(self._tokenize).with_outputs(
+            "rejects", "statistics", main="rows"
+        )
+        return {
+            "rows": of_units(outputs.rows),
+            "rejects": of_units(outputs.rejects),
+            "statistics": outputs.statistics,
+        }
+
+
+class _TokenizeFn(beam.DoFn):
+    def __init__(self, staged: StagedTokenizer, rules: Rules, storage: Storage) -> None:
+        self._arguments = (staged, rules, storage)
+        self._shared = Shared()
+
+    def setup(self) -> None:
+        with announcing_failure():
+            self._tokenizer = self._shared.acquire(lambda: RecordTokenizer(*self._arguments))
+
+    def process(self, unit: Any) -> Iterator[Any]:
+        records: Records = unit.content
+        with announcing_failure():
+            tokenized = self._tokenizer.tokenize(records)
+            tokenized = replace(tokenized, metadata=with_hashes(tokenized.metadata, records))
+            statistics = Statistics.of(tokenized.metadata, tokenized.rejects, records.unused_fields)
+            if statistics.counts.records_read != len(records.values) + len(records.rejects):
+                raise RuntimeError("a record became neither a row nor a reject")
+        report_counters(statistics.counts)
+        if tokenized.rejects:
+            yield beam.TaggedOutput("rejects", unit.holding(tokenized.rejects))
+        yield beam.TaggedOutput("statistics", statistics)
+        yield unit.holding((tokenized, statistics))
+
+
+def report_counters(counts: Counts) -> None:
+    """For the runner's own UI. A retry counts twice there, so no result rests on them."""
+    values = {
+        "records": counts.records_read,
+        "rows": counts.rows_written,
+        "tokens": counts.tokens,
+        "trained_tokens": counts.trained_tokens,
+        "rejects": sum(counts.rejected.values()),
+        **{f"rejects_{reason}": count for reason, count in counts.rejected.items()},
+    }
+    for name, value in values.items():
+        beam.metrics.Metrics.counter("tokenloom", name).inc(value)
+
+
+class MergeStatistics(beam.CombineFn):
+    def create_accumulator(self) -> Statistics:
+        return Statistics()
+
+    def add_input(self, total: Statistics, statistics: Statistics) -> Statistics:
+        total.add(statistics)
+        return total
+
+    def merge_accumulators(self, unit_statistics: Any) -> Statistics:
+        return Statistics.total(unit_statistics)
+
+    def extract_output(self, total: Statistics) -> Statistics:
+        return total
+
+
+def merge_statistics() -> beam.PTransform:
+    return beam.CombineGlobally(MergeStatistics()).without_defaults()

@@ -1,0 +1,66 @@
+"""Tells the control strings of the data from those of the template.
+
+Each is swapped for as many copies of a character that occurs nowhere else, so it keeps its length,
+cannot pass for the template's own, and is found again in the rendered text.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from tokenloom.transforms.chat.turn_boundaries import Rendered
+from tokenloom.transforms.chat.turn_format import not_derivable
+from tokenloom.transforms.core.records import Message
+from tokenloom.transforms.encoders.literal import any_of
+
+# Rare ideographs: printable and without case, so no filter of a template changes them.
+_STAND_INS = range(0x20000, 0x2A6D0)
+
+
+def unused_characters(text: str) -> Iterator[str]:
+    used = set(text)
+    return (character for character in map(chr, _STAND_INS) if character not in used)
+
+
+class Disguise:
+    """In an assistant's text, `markers` stay what they are, and so does one `ending` at its end."""
+
+    def __init__(
+        self, control: re.Pattern[str], all_text: str, markers: Collection[str], ending: str
+    ) -> None:
+        self._control, self._markers, self._ending = control, markers, ending
+        stand_ins = unused_characters(all_text)
+        found = sorted(set(control.findall(all_text)))
+        self._masks = {text: next(stand_ins) * len(text) for text in found}
+
+    def message(self, message: Message) -> Message:
+        hidden: Message = self.value(message)
+        if message["role"] == "assistant":
+            content = message["content"]
+            end = len(content.rstrip().removesuffix(self._ending))
+            hidden["content"] = self._text(content[:end], self._markers) + content[end:]
+        return hidden
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._text(value, ())
+        if isinstance(value, dict):
+            return {self.value(key): self.value(item) for key, item in value.items()}
+        return [self.value(item) for item in value] if isinstance(value, list | tuple) else value
+
+    def _text(self, text: str, kept: Collection[str]) -> str:
+        def mask(found: re.Match[str]) -> str:
+            return found[0] if found[0] in kept else self._masks.get(found[0], found[0])
+
+        return self._control.sub(mask, text)
+
+    def lift(self, row: Rendered) -> None:
+        """Puts the control strings back, and notes where they are."""
+        originals = {mask: text for text, mask in self._masks.items()}
+        masks = any_of(list(originals))
+        row.literal = tuple(found.span() for found in masks.finditer(row.text))
+        row.text = masks.sub(lambda found: originals[found[0]], row.text)
+        for mask in originals:
+            if mask[0] in row.text or json.dumps(mask).strip('"') in row.text:
+                raise not_derivable("cuts or escapes a control string that the record holds")

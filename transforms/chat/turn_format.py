@@ -1,0 +1,146 @@
+"""What a template writes around an assistant's turn, and so where such a turn starts and ends."""
+
+from collections.abc import Sequence
+
+from tokenloom.transforms.chat.message_style import MessageStyle, Tools
+from tokenloom.transforms.chat.probes import made_up_messages, made_up_tools, placeholder
+from tokenloom.transforms.chat.tags import Tags
+from tokenloom.transforms.core.records import Message
+from tokenloom.transforms.core.rejects import Reason, Rejected
+
+_EXCHANGES = ("user", "assistant", "user", "assistant")
+
+
+class TurnFormat:
+    """Read off a few made-up conversations. Under ChatML:
+
+    <|im_start|>user\\nName a fruit.<|im_end|>\\n<|im_start|>assistant\\nPlum.<|im_end|>\\n
+    '--- header ---'               '------------ approach ------------'     '- stop -'
+    """
+
+    def __init__(self, dialect: MessageStyle, tags: Tags, tools: Tools, bos: str, eos: str) -> None:
+        self._dialect, self._tags = dialect, tags
+        messages = made_up_messages(_EXCHANGES)
+        if not dialect.try_render(messages[:2], tools):
+            messages = made_up_messages(("system", *_EXCHANGES))
+        request, answer, next_request = (message["content"] for message in messages[-4:-1])
+        unprompted = dialect.try_render(messages[:-3], tools)
+        prompted = dialect.render(messages[:-3], tools, prompt=True)
+        answered = dialect.render(messages[:-2], tools)
+        if request not in prompted or request not in answered or answer not in answered:
+            detail = "The chat template leaves out the text of a plain request or its answer."
+            raise Rejected(Reason.TEMPLATE_DROPS_CONTENT, f"{detail} {OTHER_TEMPLATE}")
+        self._read_start(
+            unprompted.rpartition(request)[2],
+            prompted.rpartition(request)[2],
+            _between(answered, request, answer),
+        )
+        tail = answered.rpartition(answer)[2]
+        onward = _between(dialect.try_render(messages, tools), answer, next_request)
+        opener = tags.first_tag(prompted.removeprefix(bos)) or tags.first_tag(prompted)
+        terminator = self._terminator(tail, onward, opener)
+        self._epilogue = tail[len(terminator) :].rstrip()
+        self.stop = terminator.strip() or self._leading_control(onward) or eos
+        self._lacks_stop = not terminator.strip()
+        self._stop_after_calls = self._read_stop_after_calls() if self._lacks_stop else ""
+        user_header = onward.removeprefix(terminator).strip()
+        self.headers = [text for text in (self._header.strip(), user_header) if len(text) > 3]
+
+    def _read_start(self, unprompted: str, prompted: str, approach: str) -> None:
+        """The text after a request: alone, with the generation prompt, and up to an answer."""
+        shared = self._tags.shared_length
+        turn_starts, answer_starts = shared(unprompted, approach), shared(prompted, approach)
+        self._longest_prompt = len(prompted)
+        # Some templates have no generation prompt, and their header is still not trained.
+        is_prompted = bool(approach[turn_starts:answer_starts].strip())
+        self._opening = opening = approach[answer_starts:]
+        self._unprompted_header = opening if opening.strip() and not is_prompted else ""
+        self._header = approach[turn_starts:answer_starts] + self._unprompted_header
+        if not self._header.strip():
+            self._header = approach[:answer_starts]
+        self._prompt_rest = "" if self._unprompted_header else prompted[answer_starts:]
+
+    def _terminator(self, tail: str, onward: str, opener: str) -> str:
+        """`tail` ends a conversation: what ends any turn, then maybe EOS or another header."""
+        shared = tail[: self._tags.shared_length(tail, onward)]
+        if shared.strip() in ("", tail.strip()):
+            return tail.rstrip()
+        before, found, _ = shared.rpartition(opener) if opener else ("", "", "")
+        return (before if found and before.strip() else shared).rstrip()
+
+    def _leading_control(self, text: str) -> str:
+        found = self._tags.control.match(text.lstrip())
+        return found[0] if found else ""
+
+    def _read_stop_after_calls(self) -> str:
+        messages = made_up_messages(("user", "assistant empty call id", "tool id"))
+        called = self._dialect.try_render(messages[:2], made_up_tools())
+        answered = self._dialect.try_render(messages, made_up_tools())
+        follows = answered[len(called) :] if called and answered.startswith(called) else ""
+        return self._leading_control(follows) or self.stop
+
+    def prompt(self, history: Sequence[Message], tools: Tools, answered: str) -> str:
+        """What the model is given when it is to write the turn that ends `answered`."""
+        prompted = None
+        if history:
+            prompted = self._dialect.render(history, tools, prompt=True)
+            if not answered.startswith(prompted[: max(0, len(prompted) - self._longest_prompt)]):
+                prompted = None
+            elif answered.startswith(prompted[: prompted.rfind(self._header) + 1]):
+                return prompted
+        # There is no history to render, or the template writes it otherwise once an answer follows.
+        prompted = self._prompt_before_an_answer(history, tools, answered) or prompted
+        if prompted is None:
+            raise not_derivable("writes what precedes a turn differently for each answer")
+        return prompted
+
+    def _prompt_before_an_answer(
+        self, history: Sequence[Message], tools: Tools, answered: str
+    ) -> str | None:
+        answer: Message = {"role": "assistant", "content": placeholder("answer", 0)}
+        stand_in = self._dialect.render([*history, answer], tools)
+        before, header, rest = stand_in.rpartition(self._header or "\0")
+        # The header must be this turn's own: no other message may stand between it and the answer.
+        is_own = answer["content"] in rest[: len(self._opening) + len(answer["content"])]
+        if not (header.strip() and is_own and answered.startswith(before + header)):
+            return None
+        return before + header.removesuffix(self._unprompted_header) + self._prompt_rest
+
+    def start(self, prompted: str, answered: str) -> int:
+        """Where the model takes over in `answered`: after all that it shares with the prompt."""
+        if answered.startswith(prompted):
+            start = len(prompted)
+        else:
+            start = self._tags.shared_length(prompted, answered)
+        if answered.startswith(self._unprompted_header, start):
+            start += len(self._unprompted_header)
+        return start
+
+    def finish(self, answered: str, answer: Message) -> tuple[str, int, str]:
+        """The row's text, where its last turn ends, and the stop that ends it."""
+        has_calls = "tool_calls" in answer
+        if self._lacks_stop:
+            stop = self._stop_after_calls if has_calls else self.stop
+            if not stop:
+                raise not_derivable("ends a turn with nothing, and the tokenizer has no EOS")
+            return answered + stop, len(answered) + len(stop), stop
+        turn = answered.rstrip()
+        if self._epilogue:
+            turn = turn.removesuffix(self._epilogue).rstrip()
+        if turn.endswith(self.stop):
+            return answered, len(turn), self.stop
+        if not (stop := self._tags.last_tag(turn)):
+            raise not_derivable("ends this turn with no terminator")
+        return answered, len(turn), stop
+
+
+OTHER_TEMPLATE = "Give another template with --chat-template."
+
+
+def not_derivable(cause: str) -> Rejected:
+    detail = f"The chat template {cause}, so no mask can be derived. {OTHER_TEMPLATE}"
+    return Rejected(Reason.MASK_NOT_DERIVABLE, detail)
+
+
+def _between(text: str, first: str, second: str) -> str:
+    return text.rpartition(second)[0].rpartition(first)[2] if first in text else ""

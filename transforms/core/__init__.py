@@ -1,0 +1,1 @@
+"""The values that every step shares: records, rows, rejects, statistics, errors."""

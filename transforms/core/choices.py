@@ -1,0 +1,79 @@
+"""The values of the options that are a choice."""
+
+from enum import StrEnum, auto
+
+
+class Task(StrEnum):
+    AUTO = auto()
+    SFT = auto()
+    PREFERENCE = auto()
+    KTO = auto()
+    CLASSIFY = auto()
+    SEQ2SEQ = auto()
+    TEXT = auto()
+
+
+class TruncationMode(StrEnum):
+    KEEP_END = auto()
+    KEEP_START = auto()
+
+
+class Overflow(StrEnum):
+    TRUNCATE = auto()
+    TERMINATE = auto()
+    DROP = auto()
+    ERROR = auto()
+
+
+class EncoderChoice(StrEnum):
+    AUTO = auto()
+    REFERENCE = auto()
+
+
+class Compat(StrEnum):
+    DPO = auto()
+
+
+class TrainOn(StrEnum):
+    ASSISTANT = auto()
+    LAST = auto()
+    ALL = auto()
+
+
+class SpecialTokens(StrEnum):
+    AUTO = auto()
+    TEXT = auto()
+    PARSE = auto()
+
+
+class Profile(StrEnum):
+    DEFAULT = auto()
+    TRL = auto()
+    LLAMA_FACTORY = "llama-factory"
+    MEGATRON = auto()
+
+
+class MixBy(StrEnum):
+    TRAINED_TOKENS = auto()
+    TOKENS = auto()
+    ROWS = auto()
+
+
+class Role(StrEnum):
+    """What a field of the input means, as in `--column ROLE=FIELD`."""
+
+    PROMPT = auto()
+    COMPLETION = auto()
+    INSTRUCTION = auto()
+    INPUT = auto()
+    OUTPUT = auto()
+    SYSTEM = auto()
+    HISTORY = auto()
+    MESSAGES = auto()
+    TOOLS = auto()
+    CHOSEN = auto()
+    REJECTED = auto()
+    TEXT = auto()
+    TEXT_PAIR = auto()
+    LABEL = auto()
+    MEDIA = auto()

@@ -1,0 +1,38 @@
+"""The resolved options that decide a record's tokens. All of them go into a unit's fingerprint."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tokenloom.transforms.core.choices import (
+    Compat,
+    EncoderChoice,
+    Overflow,
+    SpecialTokens,
+    Task,
+    TrainOn,
+    TruncationMode,
+)
+
+IGNORED = -100
+
+# Raise this with any change that gives other rows for the same input, so old shards are not reused.
+LOGIC_VERSION = 2
+
+
+@dataclass(frozen=True)
+class Rules:
+    task: Task
+    # None where neither the user nor the tokenizer states a limit: nothing is cut.
+    max_length: int | None = None
+    max_prompt_length: int | None = None
+    truncation_mode: TruncationMode = TruncationMode.KEEP_END
+    overflow: Overflow = Overflow.TRUNCATE
+    compat: Compat | None = None
+    train_on: TrainOn = TrainOn.ASSISTANT
+    special_tokens: SpecialTokens = SpecialTokens.AUTO
+    encoder: EncoderChoice = EncoderChoice.AUTO
+    template_arguments: dict[str, Any] = field(default_factory=dict)
+    # The ISO date that a template's `strftime_now` sees.
+    date: str | None = None
+    # A string label becomes its position here.
+    labels: tuple[str, ...] = ()

@@ -1,0 +1,135 @@
+"""Exact counts and histograms that merge in any order."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from tokenloom.transforms.core.rejects import NOT_FAULTY, Reject
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Histogram = dict[int, int]
+
+# The name in stats.json of each histogram, and the fact that it counts.
+LENGTHS = {
+    "before": "length_before",
+    "after": "length_after",
+    "prompt_before": "prompt_before",
+    "prompt_after": "prompt_after",
+    "answer_before": "answer_before",
+    "answer_after": "answer_after",
+}
+_SUMMED_COLUMNS = (
+    *("tokens", "trained_tokens", "unknown_tokens"),
+    *("truncated", "unterminated", "chosen_longer", "templated"),
+)
+_RECORD_COLUMNS = ("control_strings", "templated_twice")
+
+
+class Counts(msgspec.Struct, kw_only=True):
+    records_read: int = 0
+    records_kept: int = 0
+    rows_written: int = 0
+    rejected: dict[str, int] = {}
+    tokens: int = 0
+    trained_tokens: int = 0
+    unknown_tokens: int = 0
+    # These count rows.
+    truncated: int = 0
+    unterminated: int = 0
+    chosen_longer: int = 0
+    templated: int = 0
+    # These count records.
+    control_strings: int = 0
+    templated_twice: int = 0
+
+    @property
+    def faulty(self) -> int:
+        return sum(count for reason, count in self.rejected.items() if reason not in NOT_FAULTY)
+
+    def add(self, other: "Counts") -> None:
+        for name in Counts.__struct_fields__:
+            if name != "rejected":
+                setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.rejected = dict(sorted((Counter(self.rejected) + Counter(other.rejected)).items()))
+
+
+class Statistics(msgspec.Struct, kw_only=True):
+    """The statistics of any number of units."""
+
+    counts: Counts = msgspec.field(default_factory=Counts)
+    lengths: dict[str, Histogram] = {}
+    labels: Histogram = {}
+    unused_fields: set[str] = set()
+
+    @classmethod
+    def of(
+        cls, metadata: "pa.Table", rejects: Iterable[Reject], unused_fields: Iterable[str] = ()
+    ) -> "Statistics":
+        import numpy as np
+
+        records = metadata["record"].to_numpy()
+        rejected = Counter(reject.reason.value for reject in rejects)
+        kept = len(np.unique(records))
+        counts = Counts(
+            records_read=kept + rejected.total(),
+            records_kept=kept,
+            rows_written=len(metadata),
+            rejected=dict(rejected),
+        )
+        for name in _SUMMED_COLUMNS:
+            setattr(counts, name, int(metadata[name].to_numpy().sum(dtype=np.int64)))
+        for name in _RECORD_COLUMNS:
+            setattr(counts, name, len(np.unique(records[metadata[name].to_numpy()])))
+        return cls(
+            counts=counts,
+            lengths={name: _histogram(metadata[fact]) for name, fact in LENGTHS.items()},
+            labels=_histogram(metadata["label"]),
+            unused_fields=set(unused_fields),
+        )
+
+    @classmethod
+    def total(cls, unit_statistics: Iterable["Statistics"]) -> "Statistics":
+        total = cls()
+        for statistics in unit_statistics:
+            total.add(statistics)
+        return total
+
+    def add(self, other: "Statistics") -> None:
+        self.counts.add(other.counts)
+        for name, histogram in other.lengths.items():
+            _add_histogram(self.lengths.setdefault(name, {}), histogram)
+        _add_histogram(self.labels, other.labels)
+        self.unused_fields |= other.unused_fields
+
+
+def percentile(histogram: Histogram, percent: float) -> int:
+    """The smallest length that covers this share of the rows, or 0 where there are none.
+
+    >>> percentile({3: 19, 80: 1}, 95), percentile({3: 19, 80: 1}, 96)
+    (3, 80)
+    """
+    needed = math.ceil(Fraction(str(percent)) * sum(histogram.values()) / 100)
+    for length in sorted(histogram):
+        needed -= histogram[length]
+        if needed <= 0:
+            return length
+    return 0
+
+
+def _histogram(column: "pa.ChunkedArray") -> Histogram:
+    import numpy as np
+
+    present = column.drop_null() if column.null_count else column
+    values, counts = np.unique(present.to_numpy(), return_counts=True)
+    return dict(zip(values.tolist(), counts.tolist(), strict=True))
+
+
+def _add_histogram(total: Histogram, other: Histogram) -> None:
+    for value, count in other.items():
+        total[value] = total.get(value, 0) + count

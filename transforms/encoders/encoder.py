@@ -1,0 +1,82 @@
+"""What every encoder does: texts to ids, and positions in a text to positions among its ids."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tokenloom.transforms.core.ragged import Ints, Ragged
+
+Span = tuple[int, int]
+# For each text, character positions that never decrease.
+Marks = Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A row for each text. `ended` and `begun` differ where a token straddles a mark."""
+
+    # With no special token added.
+    ids: Ragged
+    # For each mark, how many tokens end at or before it.
+    ended: Ragged
+    # For each mark, how many tokens begin before it.
+    begun: Ragged
+
+    def take(self, rows: Ints) -> "Encoded":
+        return Encoded(self.ids.take(rows), self.ended.take(rows), self.begun.take(rows))
+
+    def replace(self, rows: Ints, others: "Encoded") -> "Encoded":
+        return Encoded(
+            self.ids.replace(rows, others.ids),
+            self.ended.replace(rows, others.ended),
+            self.begun.replace(rows, others.begun),
+        )
+
+    def equals(self, other: "Encoded") -> bool:
+        pairs = (self.ids, other.ids), (self.ended, other.ended), (self.begun, other.begun)
+        return all(
+            np.array_equal(ours.offsets, theirs.offsets)
+            and np.array_equal(ours.values, theirs.values)
+            for ours, theirs in pairs
+        )
+
+
+class Encoder(Protocol):
+    name: str
+
+    def encode(self, texts: Sequence[str], marks: Marks) -> Encoded: ...
+
+
+class EncodeError(Exception):
+    """An encoder's library failed, on at least one text of a batch."""
+
+
+class Panic(EncodeError):
+    """It failed in a way that its makers did not foresee."""
+
+
+class Unsupported(Exception):
+    """The fast encoder cannot serve here. The message completes "... because"."""
+
+
+class Mismatch(Exception):
+    """A fast encoder did not do what the reference does."""
+
+
+@contextlib.contextmanager
+def native_call() -> Iterator[None]:
+    """Turns whatever a Rust library raises into EncodeError. Its panics are no Exception."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise EncodeError(str(error) or type(error).__name__) from error
+    except BaseException as error:
+        # Each library has a class of its own by this name, and none exports it.
+        if type(error).__name__ == "PanicException":
+            raise Panic(str(error)) from error
+        raise

@@ -1,0 +1,161 @@
+"""Finds the task from a sample of a file, or says what to do about fields that it does not know."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Collection
+
+from tokenloom.transforms.core.choices import Role, Task
+from tokenloom.transforms.core.errors import TokenloomError, printable
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.rejects import Rejected
+from tokenloom.transforms.normalize.hints import flag, suggest_columns
+from tokenloom.transforms.normalize.layout import Raw
+from tokenloom.transforms.normalize.layouts.kto import verdict
+from tokenloom.transforms.normalize.normalizer import RecordReader, normalize
+from tokenloom.transforms.normalize.roles import Columns, find_key, lift_nested, match, paths_of
+from tokenloom.transforms.normalize.values import is_blank, listed, quoted
+
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_SENTENCE = re.compile(r"\w [^ ]+ \w|\w[.?!]$")
+# The rest of a large file may hold such a field, although its start does not.
+_MAY_BE_SPARSE = frozenset(
+    {Role.INPUT, Role.SYSTEM, Role.HISTORY, Role.TOOLS, Role.TEXT_PAIR, Role.MEDIA}
+)
+_LARGE_SAMPLE = 100
+_OWN_COLUMNS = " To name fields for some files only, list those under `sources` in a recipe."
+
+
+def named_fields(sample: RawRecords, columns: Columns) -> set[str]:
+    """Those of the fields in `columns` that some record has."""
+    paths = paths_of(columns)
+    keys = {key: None for record in sample.values for key in lift_nested(record, paths)}
+    return {path for path in paths if find_key(keys, path) is not None}
+
+
+def detect_task(
+    sample: RawRecords,
+    columns: Columns,
+    task: Task,
+    file_name: str,
+    in_other_files: Collection[str] = (),
+) -> Task:
+    """The task of most records. A task that was asked for is checked against the sample.
+
+    A file of another layout may lack the named fields that are `in_other_files`.
+    """
+    name = printable(file_name)
+    records = [lift_nested(record, paths_of(columns)) for record in sample.values]
+    if not records:
+        if task is Task.AUTO:
+            raise TokenloomError(_no_records(sample, name))
+        return task
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    _check_not_by_column(sample, columns, task, name)
+    unseen = {role: field for role, field in columns.items() if field not in in_other_files}
+    _check_columns(keys, unseen, name, len(records))
+    votes = _votes(records, columns, task)
+    if not votes:
+        _check_columns(keys, columns, name, len(records), otherwise=_OWN_COLUMNS)
+        raise TokenloomError(_no_layout(records, keys, columns, task, name))
+    if task is not Task.AUTO:
+        return task
+    return _winner(votes, records, columns, name)
+
+
+def _votes(records: list[Raw], columns: Columns, task: Task) -> Counter[Task]:
+    """Sound records vote. If there is none, field names do, and the run then names each fault."""
+    reader = RecordReader(columns, task)
+    votes: Counter[Task] = Counter()
+    for record in records:
+        try:
+            votes[reader.read(record)[1].layout.tasks[0]] += 1
+        except Rejected:
+            continue
+    if votes:
+        return votes
+    matches = (match(keys, columns, task) for keys in dict.fromkeys(map(tuple, records)))
+    return Counter(found.layout.tasks[0] for found in matches if found)
+
+
+def _winner(votes: Counter[Task], records: list[Raw], columns: Columns, name: str) -> Task:
+    labels = _kto_labels(records, columns) if Task.KTO in votes else []
+    others = [label for label in labels if verdict(label) is None]
+    # Labels that are mostly names, or scores among which 0 and 1 occur, are no verdicts.
+    are_scores = any(_NUMBER.fullmatch(label) for label in others) and not (
+        {"true", "false"} & set(labels)
+    )
+    if are_scores or len(others) > len(labels) / 2:
+        votes[Task.SFT] += votes.pop(Task.KTO)
+    elif votes[Task.SFT] >= votes[Task.KTO] and False in map(verdict, labels):
+        raise TokenloomError(
+            f"Only some records of {name} have a label, and sft would train on those that are "
+            "labelled false. Say which is meant with --task sft or --task kto."
+        )
+    return votes.most_common(1)[0][0]
+
+
+def _kto_labels(records: list[Raw], columns: Columns) -> list[str]:
+    matches = {keys: match(keys, columns, Task.KTO) for keys in set(map(tuple, records))}
+    labels = (record[found.fields.label] for record in records if (found := matches[tuple(record)]))
+    return [str(label).strip().lower() for label in labels if not is_blank(label)]
+
+
+def _check_not_by_column(sample: RawRecords, columns: Columns, task: Task, name: str) -> None:
+    """Unless told otherwise, pandas saves a table as one object that holds its columns."""
+    record, *others = sample.values
+    if others or not record or normalize(sample, columns, task).values:
+        return
+    by_column = all(map(_is_column, record.values()))
+    if by_column or _is_column(record) or _is_by_id(record) or record.keys() >= {"columns", "data"}:
+        raise TokenloomError(
+            f"{name} holds one object with a whole table in it, not an object for each record. "
+            'With pandas, save it by to_json(orient="records", lines=True).'
+        )
+
+
+def _is_by_id(record: Raw) -> bool:
+    """Taking a suggested --column there would read the first of its records alone."""
+    shapes = [tuple(it) if isinstance(it, dict) else () for it in record.values()]
+    return len(shapes) > 2 and all(shapes) and len(set(shapes)) <= len(shapes) // 2
+
+
+def _is_column(value: object) -> bool:
+    if isinstance(value, dict):
+        return bool(value) and all(str(key).isdecimal() for key in value)
+    return isinstance(value, list) and len(value) > 1 and isinstance(value[0], str | int)
+
+
+def _check_columns(
+    keys: list[str], columns: Columns, name: str, sampled: int, otherwise: str = ""
+) -> None:
+    for role, field in columns.items():
+        if field and find_key(keys, field) is None:
+            close = difflib.get_close_matches(field, list(map(str, keys)), n=1)
+            if role in _MAY_BE_SPARSE and sampled >= _LARGE_SAMPLE and not close:
+                continue
+            advice = f" Try {flag(role, close[0])}" if close and not otherwise else otherwise
+            raise TokenloomError(
+                f"{name} has no field {quoted(field)}, which --column names as the {role}. "
+                f"Its fields are {listed(keys)}.{advice}"
+            )
+
+
+def _no_records(sample: RawRecords, name: str) -> str:
+    if not sample.rejects:
+        return f"{name} holds no records."
+    first = sample.rejects[0]
+    return f"No record at the start of {name} can be read. Line {first.line}: {first.detail}"
+
+
+def _no_layout(records: list[Raw], keys: list[str], columns: Columns, task: Task, name: str) -> str:
+    if not keys:
+        return f"No known layout in {name}. Its records have no fields."
+    wanted = "known" if task is Task.AUTO else task.value
+    message = f"No {wanted} layout in {name}. Its fields are {listed(keys)}."
+    if any(_SENTENCE.search(str(key)) for key in keys):
+        message += " If those are a table's first values, add a header row."
+    advice = [suggest_columns(max(records, key=len), columns, task)]
+    if task is not Task.AUTO and (other := match(keys, columns, Task.AUTO)):
+        advice.append(f"--task {other.layout.tasks[0]}")
+    return f"{message} Try {' or '.join(advice)}"

@@ -1,0 +1,118 @@
+"""Near duplicates by MinHash: records that agree in a whole band of their signatures are compared.
+
+A record is compared with the first record of each of its bands, wherever that one is: it *asks*
+that record's unit, which *replies* with the signature.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenloom.transforms.core.ragged import offsets_of
+from tokenloom.transforms.core.records import Record
+from tokenloom.transforms.core.rejects import Reason
+from tokenloom.transforms.postprocess.dedup import verdicts_on_later
+from tokenloom.transforms.postprocess.exchange.tables import TO, run_starts
+from tokenloom.transforms.postprocess.ngrams import passages_of
+from tokenloom.transforms.postprocess.settings import StoredUnit, unit_and_record
+from tokenloom.transforms.postprocess.shuffle import scrambled
+
+PERMUTATIONS = 128
+SHINGLE_WORDS = 3
+# The chance that a pair right at the threshold shares a band.
+_LEAST_RECALL = 0.95
+_PAIRS_AT_A_TIME = 1 << 16
+
+
+def signatures_of(records: Sequence[Record]) -> pa.Table:
+    """The low 16 bits of each minimum are kept. A record without words has all zeros."""
+    from rensa import RMinHash
+
+    signatures = np.zeros((len(records), PERMUTATIONS), np.uint16)
+    for start, passages in passages_of(records, with_preamble=False):
+        shingles, owners = passages.grams_or_whole(SHINGLE_WORDS)
+        worded, counts = np.unique(owners, return_counts=True)
+        for first in range(0, len(worded), 4096):
+            part = slice(first, first + 4096)
+            offsets = offsets_of(counts)[first : part.stop + 1]
+            matrix = RMinHash.digest_matrix_from_flat_token_hashes(
+                shingles[offsets[0] : offsets[-1]], (offsets - offsets[0]).tolist(), PERMUTATIONS, 0
+            )
+            signatures[start + worded[part]] = np.array(matrix.to_rows(), np.uint32)
+    lists = pa.FixedSizeListArray.from_arrays(signatures.ravel(), PERMUTATIONS)
+    return pa.table({"signature": lists})
+
+
+def band_width(threshold: float) -> int:
+    """As wide as finds the pairs at the threshold, since wider bands bring fewer false ones.
+
+    >>> band_width(0.8), band_width(0.5)
+    (7, 3)
+    """
+    widths = range(PERMUTATIONS, 1, -1)
+    missed = {width: (1 - threshold**width) ** (PERMUTATIONS // width) for width in widths}
+    return next((width for width in widths if missed[width] <= 1 - _LEAST_RECALL), 1)
+
+
+def band_keys(unit: StoredUnit, metadata: pa.Table, signatures: pa.Table, width: int) -> pa.Table:
+    """A table of keys, as `firsts` takes it."""
+    records = metadata["record"].to_numpy()
+    matrix = _matrix(signatures)
+    rows = np.flatnonzero(run_starts(records) & (matrix.max(axis=1)[records] > 0))
+    count = PERMUTATIONS // width
+    bands = matrix[records[rows], : count * width].reshape(len(rows), count, width)
+    numbers = np.tile(np.arange(count, dtype=np.uint64), len(rows))
+    hashes = scrambled(numbers)
+    for place in range(width):
+        hashes = scrambled(hashes + bands[:, :, place].ravel())
+    return pa.table(
+        {
+            "high": numbers.astype(np.uint8),
+            "low": hashes,
+            "id": np.repeat(unit.ids_of(records[rows]), count),
+            "line": np.repeat(metadata["line"].to_numpy()[rows], count),
+        }
+    )
+
+
+def distinct_pairs(pairs: pa.Table) -> pa.Table:
+    """Two records can share many bands."""
+    pairs = pairs.sort_by([("id", "ascending"), ("first_id", "ascending")])
+    return pairs.filter(run_starts(pairs["id"].to_numpy(), pairs["first_id"].to_numpy()))
+
+
+def questions(unit: StoredUnit, pairs: pa.Table) -> pa.Table:
+    wanted = np.unique(pairs["first_id"].to_numpy())
+    asker = np.full(len(wanted), unit.number)
+    return pa.table({"id": wanted, "asker": asker, TO: unit_and_record(wanted)[0]})
+
+
+def replies(asked: pa.Table, signatures: pa.Table) -> pa.Table:
+    _, records = unit_and_record(asked["id"].to_numpy())
+    wanted = signatures["signature"].take(records)
+    return pa.table({"id": asked["id"], "signature": wanted, TO: asked["asker"]})
+
+
+def near_duplicates(
+    pairs: pa.Table, signatures: pa.Table, replied: pa.Table, threshold: float
+) -> pa.Table:
+    """Verdicts, the earliest match of each record first. Their measure is a percentage."""
+    replied = replied.sort_by("id")
+    own, others = _matrix(signatures), _matrix(replied)
+    _, records = unit_and_record(pairs["id"].to_numpy())
+    firsts = np.searchsorted(replied["id"].to_numpy(), pairs["first_id"].to_numpy())
+    similarity = np.empty(len(pairs))
+    for start in range(0, len(pairs), _PAIRS_AT_A_TIME):
+        part = slice(start, start + _PAIRS_AT_A_TIME)
+        similarity[part] = (own[records[part]] == others[firsts[part]]).mean(axis=1)
+    is_near = similarity >= threshold
+    percent = np.rint(100 * similarity[is_near]).astype(np.int64)
+    return verdicts_on_later(pairs.filter(is_near), Reason.NEAR_DUPLICATE, percent)
+
+
+def _matrix(table: pa.Table) -> NDArray[Any]:
+    values: NDArray[Any] = table["signature"].combine_chunks().flatten().to_numpy()
+    return values.reshape(-1, PERMUTATIONS)

@@ -1,0 +1,147 @@
+"""Text as hashed words, without its letter case, spacing and punctuation."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from tokenloom.transforms.core.ragged import Ints, offsets_of
+from tokenloom.transforms.core.records import (
+    Completion,
+    Conversation,
+    Judged,
+    LabelledText,
+    Pair,
+    Record,
+)
+from tokenloom.transforms.postprocess.exchange.tables import Hashes
+
+# Scripts that put no spaces between words, by how Unicode names their characters.
+_UNSPACED = ("CJK ", "HIRAGANA ", "KATAKANA ", "THAI ", "LAO ", "KHMER ", "MYANMAR ")
+_CHARACTERS_AT_A_TIME = 1 << 20
+# Any odd number has an inverse among 64-bit integers.
+_BASE = 0x9E3779B97F4A7C15
+_INVERSE = pow(_BASE, -1, 2**64)
+
+
+class _Spelling(dict[int, str | None]):
+    """For `str.translate`. It looks a character up when it first meets it."""
+
+    def __init__(self, punctuation: str | None) -> None:
+        self._punctuation = punctuation
+
+    def __missing__(self, code: int) -> str | None:
+        character = chr(code)
+        category = unicodedata.category(character)
+        if category[0] in "LN" and unicodedata.name(character, "").startswith(_UNSPACED):
+            self[code] = f" {character}"
+        elif category[0] in "LNM" or character.isspace():
+            self[code] = character
+        else:
+            self[code] = None if category == "Cf" else self._punctuation
+        return self[code]
+
+
+_PARTING = _Spelling(" ")
+_JOINING = _Spelling(None)
+
+
+def words_of(text: str, punctuation_parts: bool = True) -> list[str]:
+    """
+    >>> words_of("Janet’s  DUCKS: 鸭蛋"), words_of("Janet’s $1,000", punctuation_parts=False)
+    (['janet', 's', 'ducks', '鸭', '蛋'], ['janets', '1000'])
+    """
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return folded.translate(_PARTING if punctuation_parts else _JOINING).split()
+
+
+class Passages:
+    """The words of several texts, end to end."""
+
+    def __init__(self, texts: Iterable[Sequence[str]]) -> None:
+        digests = [b"".join(map(xxhash.xxh3_64_digest, map(str.encode, text))) for text in texts]
+        self._words = np.frombuffer(b"".join(digests), "<u8")
+        self.lengths: Ints = np.array([len(digest) // 8 for digest in digests], np.int64)
+        self.offsets = offsets_of(self.lengths)
+
+    def grams(self, size: int) -> tuple[Hashes, Ints]:
+        """A hash of every `size` words in a row, and the text that they are in."""
+        starts = np.flatnonzero(self._words_left >= size)
+        return self._hashes(starts, starts + size), self._owners[starts]
+
+    def grams_or_whole(self, size: int) -> tuple[Hashes, Ints]:
+        """As `grams`, but a shorter text gives one hash of all its words."""
+        is_first = self._words_left == self.lengths[self._owners]
+        starts = np.flatnonzero((self._words_left >= size) | is_first)
+        ends = starts + np.minimum(self._words_left[starts], size)
+        return self._hashes(starts, ends), self._owners[starts]
+
+    def _hashes(self, starts: Ints, ends: Ints) -> Hashes:
+        sums, inverses = self._polynomial
+        return (sums[ends] - sums[starts]) * inverses[starts]
+
+    @cached_property
+    def _polynomial(self) -> tuple[Hashes, Hashes]:
+        """Running sums of each word times a power, and what divides each power out again."""
+        powers, inverses = (
+            np.cumprod(np.full(len(self._words), base, np.uint64), dtype=np.uint64)
+            for base in (_BASE, _INVERSE)
+        )
+        return np.concatenate([np.zeros(1, np.uint64), np.cumsum(self._words * powers)]), inverses
+
+    @cached_property
+    def _owners(self) -> Ints:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def _words_left(self) -> Ints:
+        return self.offsets[1:][self._owners] - np.arange(len(self._words))
+
+
+def passages_of(records: Sequence[Record], with_preamble: bool) -> Iterator[tuple[int, Passages]]:
+    """In batches of bounded size, each with the position of its first record."""
+    batch: list[str] = []
+    size = 0
+    for done, record in enumerate(records, start=1):
+        batch.append("\n".join(_texts(record, with_preamble)))
+        size += len(batch[-1])
+        if size >= _CHARACTERS_AT_A_TIME or done == len(records):
+            yield done - len(batch), Passages(map(words_of, batch))
+            batch, size = [], 0
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
+def _texts(record: Record, with_preamble: bool) -> list[str]:
+    """The preamble is the system turn, which a great many different records can share."""
+    if isinstance(record, Conversation):
+        texts = []
+        for message in record.messages:
+            if with_preamble or message["role"] not in ("system", "developer"):
+                texts += [message.get("reasoning_content", ""), message["content"]]
+                texts += [_call_text(call) for call in message.get("tool_calls", ())]
+        return texts
+    if isinstance(record, Completion):
+        return [record.prompt, record.answer]
+    if isinstance(record, Pair):
+        chosen = _texts(record.chosen, with_preamble)
+        return chosen + [t for t in _texts(record.rejected, with_preamble) if t not in chosen]
+    if isinstance(record, Judged):
+        return _texts(record.example, with_preamble)
+    if isinstance(record, LabelledText):
+        return [record.text, record.text_pair or ""]
+    return [record.text]
+
+
+def _call_text(call: dict[str, Any]) -> str:
+    """As Python would print it, an argument's line breaks would stick to its words."""
+    return str(call["function"]).replace("\\n", " ").replace("\\t", " ")

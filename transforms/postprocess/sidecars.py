@@ -1,0 +1,116 @@
+"""Input fields that are copied into columns.
+
+A unit cannot know what the others hold, so it keeps every value as text and notes the types that
+it saw. A column is numbers or booleans only where the whole input agrees.
+
+Sidecars: what the second stage needs of a unit's text, kept in the store beside its rows.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from tokenloom.transforms.core.choices import Role, Task
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.units import UnitStore
+from tokenloom.transforms.normalize import normalize
+from tokenloom.transforms.normalize.roles import find_key, lift_nested
+from tokenloom.transforms.postprocess.decontaminate import Evaluation
+from tokenloom.transforms.postprocess.exchange.tables import read_table, write_table
+from tokenloom.transforms.postprocess.near_dedup import signatures_of
+from tokenloom.transforms.postprocess.settings import Sidecars
+
+_LARGEST_EXACT_FLOAT = 2**53
+# The narrowest type that holds every kind of value seen. Anything else stays text.
+_TYPES = {
+    "bool": {"bool"},
+    "int64": {"int", "long"},
+    "float64": {"int", "float"},
+}
+
+
+@dataclass(frozen=True)
+class Carried:
+    field: str
+    column: str
+    type: str
+
+
+def carried_texts(originals: Sequence[dict[str, Any]], fields: Sequence[str]) -> pa.Table:
+    """A value that is not a string is written as JSON."""
+    if any("." in field for field in fields):
+        originals = [lift_nested(record, fields) for record in originals]
+    columns, schema = [], []
+    for field in fields:
+        values = [record.get(find_key(record, field) or field) for record in originals]
+        kinds = {_kind_of(value) for value in values if value is not None}
+        columns.append(pa.array(map(_as_text, values), pa.string()))
+        schema.append(pa.field(field, pa.string(), metadata={"kinds": " ".join(sorted(kinds))}))
+    return pa.table(columns, pa.schema(schema))
+
+
+def kinds_in(texts: pa.Table) -> set[tuple[str, str]]:
+    """Each field with each kind of value that it has."""
+    return {(f.name, kind) for f in texts.schema for kind in f.metadata[b"kinds"].decode().split()}
+
+
+def type_holding(kinds: Iterable[str]) -> str:
+    """
+    >>> type_holding(["int"]), type_holding(["int", "float"]), type_holding(["int", "text"])
+    ('int64', 'float64', 'string')
+    """
+    seen = set(kinds)
+    return next((name for name, held in _TYPES.items() if seen <= held), "string")
+
+
+def carried_columns(
+    texts: pa.Table, carried: Sequence[Carried]
+) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    return ((each.column, texts[each.field].cast(each.type)) for each in carried)
+
+
+def _kind_of(value: Any) -> str:
+    if isinstance(value, bool):
+        return "bool"
+    if isinstance(value, int) and -(2**63) <= value < 2**63:
+        return "int" if abs(value) <= _LARGEST_EXACT_FLOAT else "long"
+    return "float" if isinstance(value, float) else "text"
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, str | float):
+        return str(value)
+    return msgspec.json.encode(value, enc_hook=str).decode()
+
+
+@dataclass(frozen=True)
+class Annotator:
+    store: UnitStore
+    # Those that some unit lacks.
+    sidecars: Sidecars
+    evaluation_url: str
+    carry: tuple[str, ...]
+
+    def annotate(self, key: str, raw: RawRecords, columns: dict[Role, str], task: Task) -> None:
+        # Two records can share a line, so their positions stand in for the lines.
+        positions = list(range(len(raw.values)))
+        records = normalize(RawRecords(raw.values, positions, [], 0), columns, task)
+        originals = [raw.values[position] for position in records.lines]
+        makers: dict[str | None, Callable[[], pa.Table]] = {
+            self.sidecars.overlaps: lambda: self._evaluation.overlaps(records.values),
+            self.sidecars.signatures: lambda: signatures_of(records.values),
+            self.sidecars.carried: lambda: carried_texts(originals, self.carry),
+        }
+        for kind, make in makers.items():
+            if kind:
+                write_table(make(), self.store.storage, self.store.url(key, kind))
+
+    @cached_property
+    def _evaluation(self) -> Evaluation:
+        return Evaluation(read_table(self.store.storage, self.evaluation_url))

@@ -1,0 +1,1 @@
+"""One file for each input format. `readers/source.py` has the table of them."""

@@ -1,0 +1,216 @@
+"""Arrow streams and files. A piece of any columnar file is a small Arrow stream.
+
+Slices of a record batch that hold only their own rows' bytes.
+
+A plain slice of a dictionary or a string view, as polars writes them, would carry the whole column.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import pyarrow as pa
+
+from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.readers.errors import Unreadable, grows_too_large, not_utf8, too_large
+from tokenloom.transforms.readers.formats.arrow_values import converter
+from tokenloom.transforms.readers.settings import MAX_NESTING, Limits
+
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+@dataclass(frozen=True)
+class ArrowStream:
+    def parse(self, data: bytes, limits: Limits) -> RawRecords:
+        with refusing_damage("columnar"):
+            batches = list(pa.ipc.open_stream(data))
+        records = RawRecords([], [], [], sum(map(len, batches)))
+        outcomes = (outcome for batch in batches for outcome in _outcomes(batch, limits))
+        for number, outcome in enumerate(outcomes, 1):
+            if isinstance(outcome, Rejected):
+                records.rejects.append(outcome.at(number))
+            else:
+                records.values.append(outcome)
+                records.lines.append(number)
+        return records
+
+
+def _outcomes(batch: pa.RecordBatch, limits: Limits) -> list[dict[str, Any] | Rejected]:
+    """A batch with a bad row is halved until that row is alone."""
+    try:
+        if batch.nbytes <= limits.max_record_size:
+            return [*_records(batch)]
+        rejected = too_large(limits)
+    except UnicodeDecodeError as error:
+        rejected = not_utf8(error)
+    # An unknown time zone is a KeyError.
+    except (ValueError, OverflowError, KeyError, pa.ArrowException) as error:
+        rejected = Rejected(Reason.INVALID_ROW, f"A value cannot be read: {error}.")
+    if len(batch) <= 1:
+        return [rejected] * len(batch)
+    half = len(batch) // 2
+    return _outcomes(batch[:half], limits) + _outcomes(batch[half:], limits)
+
+
+def _records(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    records: list[dict[str, Any]] = [{} for _ in range(len(batch))]
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        convert, values = converter(column.type), column.to_pylist()
+        for record, value in zip(records, map(convert, values) if convert else values, strict=True):
+            record[name] = value
+    return records
+
+
+@contextlib.contextmanager
+def refusing_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except TokenloomError:
+        # The store's own failure, which is an OSError too.
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError, MemoryError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise Unreadable(
+            f"its {name} data is cut off or corrupt ({cause}). Copy or download it again."
+        ) from None
+
+
+def check_schema(schema: pa.Schema) -> None:
+    for name, count in Counter(schema.names).items():
+        if count > 1:
+            raise Unreadable(f'{count} columns are named "{name}". Give each its own name.')
+    level = schema.types
+    for _ in range(MAX_NESTING):
+        level = [kind.field(i).type for kind in level for i in range(kind.num_fields)]
+    if level:
+        raise Unreadable(f"its columns are nested over {MAX_NESTING} levels deep.")
+
+
+def batches(stream: IO[bytes], limits: Limits) -> Iterator[pa.RecordBatch]:
+    with refusing_damage("Arrow"):
+        is_file = stream.read(6) == b"ARROW1"
+        stream.seek(0)
+        for batch in _file_batches(stream) if is_file else _stream_batches(stream):
+            _check_offsets(batch)
+            yield batch
+
+
+def _check_offsets(batch: pa.RecordBatch) -> None:
+    """Arrow trusts a file's offsets, and a wrong one would crash the process."""
+    batch.validate()
+    for column in batch.columns:
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid as error:
+            # That costs only its own record, later.
+            if "Invalid UTF8" not in str(error):
+                raise
+
+
+def _file_batches(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    reader = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+    check_schema(reader.schema)
+    return (reader.get_batch(index) for index in range(reader.num_record_batches))
+
+
+def _stream_batches(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    reader = pa.ipc.open_stream(stream)
+    check_schema(reader.schema)
+    yield from reader
+    # Arrow takes a stream that stops between two batches for a whole one.
+    stream.seek(stream.tell() - len(_END_OF_STREAM))
+    if stream.read(len(_END_OF_STREAM) + 1) != _END_OF_STREAM:
+        raise pa.ArrowInvalid("the stream's end marker is not at the end of the file")
+
+
+def pieces(source: Iterable[pa.RecordBatch], unit_size: int, allowance: int) -> Iterator[bytes]:
+    """The same rows in streams of about a unit each."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for part in parts(source, unit_size, allowance):
+        if held and size + part.nbytes > unit_size:
+            yield serialize(held)
+            held, size = [], 0
+        held.append(part)
+        size += part.nbytes
+    if held:
+        yield serialize(held)
+
+
+def parts(source: Iterable[pa.RecordBatch], size: int, allowance: int) -> Iterator[pa.RecordBatch]:
+    """The same rows in batches of at most about `size` bytes."""
+    total = 0
+    for batch in source:
+        for part in slices(batch, size):
+            total += part.nbytes
+            if total > allowance:
+                raise grows_too_large(allowance)
+            yield part
+
+
+def serialize(held: list[pa.RecordBatch]) -> bytes:
+    sink = pa.BufferOutputStream()
+    # The metadata can hold a file's row count, which would change every piece's digest.
+    with pa.ipc.new_stream(sink, held[0].schema.remove_metadata()) as writer:
+        for part in held:
+            writer.write_batch(part)
+    return bytes(sink.getvalue())
+
+
+# A batch's size counts a dictionary's values once, so it says too little about a slice's.
+MOST_ROWS = 1024
+
+_Retype = Callable[[pa.DataType], pa.DataType]
+
+
+def slices(batch: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
+    """The same rows, in at most about `size` bytes each."""
+    # Arrow cannot look values up in a dictionary of views, so the views go first.
+    batch = _cast(batch, _schema(batch.schema, _without_view))
+    plain = _schema(batch.schema, _without_dictionary)
+    rows = min(max(1, len(batch) * size // max(batch.nbytes, 1)), MOST_ROWS)
+    for start in range(0, len(batch), rows):
+        yield _cast(batch.slice(start, rows), plain)
+
+
+def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    if schema == batch.schema:
+        return batch
+    columns = [column.cast(kind) for column, kind in zip(batch.columns, schema.types, strict=True)]
+    return pa.record_batch(columns, schema)
+
+
+def _without_view(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_view(kind.value_type))
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
+
+
+def _without_dictionary(kind: pa.DataType) -> pa.DataType:
+    can_be_cast = pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type)
+    return kind.value_type if can_be_cast else kind
+
+
+def _schema(schema: pa.Schema, retype: _Retype) -> pa.Schema:
+    return pa.schema([_field(field, retype) for field in schema])
+
+
+def _field(field: pa.Field, retype: _Retype) -> pa.Field:
+    kind, types = field.type, pa.types
+    if types.is_struct(kind):
+        kind = pa.struct([_field(child, retype) for child in kind])
+    elif types.is_map(kind):
+        kind = pa.map_(_field(kind.key_field, retype), _field(kind.item_field, retype))
+    elif types.is_list(kind):
+        kind = pa.list_(_field(kind.value_field, retype))
+    elif types.is_large_list(kind):
+        kind = pa.large_list(_field(kind.value_field, retype))
+    elif types.is_fixed_size_list(kind):
+        kind = pa.list_(_field(kind.value_field, retype), kind.list_size)
+    return field.with_type(retype(kind))

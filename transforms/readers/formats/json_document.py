@@ -1,0 +1,265 @@
+"""JSON whose records are not lines: an array, or objects that follow one another.
+
+An object that only wraps the records, as in {"version": 2, "data": [...]}.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.readers.errors import Unreadable
+from tokenloom.transforms.readers.format import Detected, FileStart, count_familiar, names_a_speaker
+from tokenloom.transforms.readers.formats import jsonl
+from tokenloom.transforms.readers.formats.json_records import decode_record, decode_spans
+from tokenloom.transforms.readers.formats.json_scan import (
+    STRING,
+    Offsets,
+    find_byte,
+    find_containers,
+)
+from tokenloom.transforms.readers.settings import Limits
+from tokenloom.transforms.readers.window import Window
+
+_SEPARATORS = b", \t\r\n" + codecs.BOM_UTF8
+_STRAY_VALUE = re.compile(STRING + rb"|[^,\s][^,\n]*", re.DOTALL)
+_OPENER = re.compile(rb"[{\[]")
+_OPENING = re.compile(rb"\{\s*" + STRING)
+_ARRAY_OF_OBJECTS = re.compile(rb'\s*\[\s*(\{\s*["}]|\]\s*\Z)')
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    key: str
+    # Of its first record.
+    fields: tuple[str, ...]
+
+    def check_rest(self, rest: bytes, is_whole: bool, line: int) -> None:
+        """What follows the array must close the object, and hold no other records."""
+        for key, start in _members(rest, 0):
+            fields = _first_fields(rest, start)
+            if count_familiar(fields) or set(fields) & set(self.fields):
+                raise Unreadable(
+                    f'it has records under both "{self.key}" and "{key}". '
+                    "Save the ones that you want as a file of their own."
+                )
+        stop = find_containers(rest).stop
+        if stop is None and is_whole:
+            raise Unreadable(f'the JSON is cut off after "{self.key}". Copy it again.', line)
+        if stop is None or rest[stop:].strip() != b"}" or not _is_members(rest[:stop]):
+            raise Unreadable(
+                f'the array "{self.key}" ends here, but the file goes on. Look for a stray quote '
+                "or bracket, or put each array in a file of its own.",
+                line,
+            )
+
+
+@dataclass(frozen=True)
+class JsonDocument:
+    is_array: bool
+    # Records share lines, so their numbers stand in for line numbers.
+    is_numbered: bool
+    wrapper: Wrapper | None = None
+
+    def pieces(self, window: Window, limits: Limits) -> Iterator[bytes]:
+        is_done = False
+        while not is_done:
+            piece, is_done = self._next_piece(window, limits)
+            if piece:
+                yield piece
+
+    def _next_piece(self, window: Window, limits: Limits) -> tuple[bytes, bool]:
+        for data, is_last in window.widening(limits):
+            found = find_containers(data)
+            if found.stop is not None:
+                window.advance(found.stop)
+                self._check_ending(window, limits)
+                return data[: found.stop], True
+            end = int(found.ends[-1]) if len(found.ends) else 0
+            if is_last and not self.is_array and not _OPENER.search(data, end):
+                return data, True
+            if end:
+                window.advance(end)
+                return data[:end], False
+            if is_last:
+                raise Unreadable(
+                    "the JSON is cut off, or a quote or bracket from here on is never closed. "
+                    "Repair the file, or copy it again.",
+                    window.line_of_content(data),
+                )
+        raise window.endless_record(limits)
+
+    def _check_ending(self, window: Window, limits: Limits) -> None:
+        ending = window.peek(limits.max_record_size + 1)
+        is_whole = len(ending) <= limits.max_record_size
+        if not self.is_array or not ending.startswith(b"]"):
+            raise Unreadable(
+                "a bracket closes that was never opened. Look for a stray quote or bracket here "
+                "or in the record before.",
+                window.line,
+            )
+        if self.wrapper:
+            self.wrapper.check_rest(ending[1:], is_whole, window.line)
+        elif ending[1:].strip() or not is_whole:
+            raise Unreadable(
+                "the JSON array ends here, but the file goes on. Look for a stray quote or "
+                "bracket, or put each array in a file of its own.",
+                window.line,
+            )
+
+    def parse(self, data: bytes, limits: Limits) -> RawRecords:
+        starts, ends = _find_values(data)
+        if self.is_numbered:
+            lines, line_count = np.arange(1, len(starts) + 1), len(starts)
+        else:
+            newlines = find_byte(data, "\n")
+            lines, line_count = np.searchsorted(newlines, starts) + 1, len(newlines)
+        return decode_spans(data, (starts, ends), lines, line_count, limits, _recover)
+
+
+def _find_values(data: bytes) -> tuple[Offsets, Offsets]:
+    """The containers, and whatever else stands between them."""
+    found = find_containers(data)
+    gaps = zip([0, *found.ends.tolist()], [*found.starts.tolist(), len(data)], strict=True)
+    strays = [
+        match.span()
+        for start, end in gaps
+        if data[start:end].strip(_SEPARATORS)
+        for match in _STRAY_VALUE.finditer(data, start, end)
+    ]
+    if not strays:
+        return found.starts, found.ends
+    starts, ends = np.array(strays).T
+    return np.sort(np.append(found.starts, starts)), np.sort(np.append(found.ends, ends))
+
+
+def _recover(text: bytes) -> Iterator[dict[str, Any] | Rejected]:
+    yield (outcome := decode_record(text))
+    # Two stray quotes hide every record between them, and each must count as lost.
+    is_broken = isinstance(outcome, Rejected) and outcome.reason is Reason.INVALID_JSON
+    if is_broken and (opening := _OPENING.match(text)):
+        for _ in range(text.count(opening.group()) - 1):
+            yield Rejected(
+                Reason.INVALID_JSON,
+                "A later record cannot be told apart from the broken one that starts here.",
+            )
+
+
+def detect_array(sample: FileStart) -> Detected | None:
+    data = sample.data
+    if _ARRAY_OF_OBJECTS.match(data) or (sample.suffix == ".json" and re.match(rb"\s*\[", data)):
+        return _array_from(data, data.index(b"[") + 1, None)
+    if found := find_wrapper(data):
+        return _array_from(data, *found)
+    return None
+
+
+def _array_from(data: bytes, start: int, wrapper: Wrapper | None) -> Detected:
+    is_numbered = _records_share_lines(data[start:])
+    lines_before = 0 if is_numbered else data.count(b"\n", 0, start)
+    return Detected(JsonDocument(True, is_numbered, wrapper), start, lines_before)
+
+
+def _records_share_lines(data: bytes) -> bool:
+    starts = find_containers(data).starts
+    if len(starts) > 1:
+        return b"\n" not in data[starts[0] : starts[1]]
+    return b"\n" not in data.rstrip()
+
+
+def detect_objects(sample: FileStart) -> Detected | None:
+    """For text that starts with an object, where most lines are not whole objects."""
+    data = sample.data.lstrip()
+    if not re.match(rb'\{\s*"', data):
+        return None
+    first_line, _, rest = data.partition(b"\n")
+    found = find_containers(first_line)
+    if len(found.ends) > 1 and not rest.strip():
+        return Detected(JsonDocument(is_array=False, is_numbered=True))
+    is_open = not len(found.ends) and re.match(rb'\s*["\]}]|\s+\{', rest)
+    # One record on a line of its own does not make the pretty-printed ones after it lines.
+    if is_open or re.search(rb'(?m)^\{\r?\n\s*"', rest):
+        return Detected(JsonDocument(is_array=False, is_numbered=False))
+    return Detected(jsonl.JsonLines())
+
+
+def refuse_preamble(sample: FileStart) -> None:
+    """Read as JSON Lines, every line of such a file would be a puzzling reject."""
+    if sample.suffix in jsonl.SUFFIXES and re.search(rb'(?m)^(\[\s*\{|\{\r?\n)\s*"', sample.data):
+        raise Unreadable(
+            "something other than JSON comes before the records, such as a comment or a code "
+            "fence. Remove it."
+        )
+
+
+_KEY = re.compile(rb"\s*+,?\s*+(" + STRING + rb")\s*+:\s*+", re.DOTALL)
+_SCALAR = re.compile(STRING + rb"|[\w.+-]+", re.DOTALL)
+_FIRST_OBJECT = re.compile(rb"\[\s*\{")
+_MOST_KEYS = 200
+
+
+def _is_members(text: bytes) -> bool:
+    return not text.strip(b", \t\r\n") or bool(_KEY.match(text))
+
+
+def find_wrapper(data: bytes) -> tuple[int, Wrapper] | None:
+    """Where the records start, unless the object is itself a record or one of many."""
+    opening = re.match(rb"\s*\{", data)
+    if not opening:
+        return None
+    ends = find_containers(data).ends
+    if len(ends) and data[ends[0] :].strip():
+        return None
+    candidates = []
+    for key, start in _members(data, opening.end()):
+        fields = _first_fields(data, start)
+        if _is_field_of_a_record(key, fields):
+            return None
+        if fields:
+            candidates.append((start + 1, Wrapper(key, fields)))
+    familiar = [found for found in candidates if count_familiar(found[1].fields)]
+    return next(iter(familiar or candidates), None)
+
+
+def _is_field_of_a_record(key: str, fields: tuple[str, ...]) -> bool:
+    """`fields` are those of the first object in the key's array, if it holds one."""
+    if names_a_speaker(fields) and count_familiar(fields) < 2:
+        return key != "data"
+    # These are natural names both for a chat's turns and for a list of records.
+    if key in ("conversations", "messages") and count_familiar(fields):
+        return False
+    return bool(count_familiar([key]))
+
+
+def _members(data: bytes, position: int) -> Iterator[tuple[str, int]]:
+    """The keys of an object, each with where its value starts, as far as the data shows them."""
+    for _ in range(_MOST_KEYS):
+        if not (key := _KEY.match(data, position)):
+            return
+        try:
+            yield json.loads(key.group(1)), key.end()
+        except ValueError:
+            return
+        if scalar := _SCALAR.match(data, key.end()):
+            position = scalar.end()
+        elif data.startswith((b"{", b"["), key.end()) and (length := _length(data, key.end())):
+            position = key.end() + length
+        else:
+            return
+
+
+def _length(data: bytes, start: int) -> int | None:
+    stop = find_containers(data[start + 1 :]).stop
+    return None if stop is None else stop + 2
+
+
+def _first_fields(data: bytes, start: int) -> tuple[str, ...]:
+    """The keys of the first object in an array. Empty for any other value."""
+    opening = _FIRST_OBJECT.match(data, start)
+    return tuple(key for key, _ in _members(data, opening.end())) if opening else ()

@@ -1,0 +1,164 @@
+"""Spans of JSON text to records: in batches while all is well, and one by one where it is not."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.readers.errors import decode_text, too_deep, too_large
+from tokenloom.transforms.readers.formats.json_scan import Offsets, find_byte
+from tokenloom.transforms.readers.numbers import parse_float
+from tokenloom.transforms.readers.settings import MAX_NESTING, Limits
+from tokenloom.transforms.readers.window import count_byte
+
+_BATCH = 128
+_KINDS = {list: "an array", str: "a string", bool: "true or false", type(None): "null"}
+_WRAPPINGS: dict[type, str] = {
+    list: ' Write a conversation as {"messages": [...]}.',
+    str: ' Write a text as {"text": "..."}.',
+}
+
+_decode = msgspec.json.Decoder(dict[str, Any], float_hook=parse_float).decode
+_encode = msgspec.json.Encoder(enc_hook=float).encode
+
+# The records in a span that the fast decoder refused, or why there are none.
+Recover = Callable[[bytes], Iterator[dict[str, Any] | Rejected]]
+
+
+def decode_spans(
+    data: bytes,
+    spans: tuple[Offsets, Offsets],
+    lines: Offsets,
+    line_count: int,
+    limits: Limits,
+    recover: Recover,
+) -> RawRecords:
+    """Between the spans there is only white space and commas."""
+    records = RawRecords([], [], [], line_count)
+    for first in range(0, len(lines), _BATCH):
+        starts, ends = (offsets[first : first + _BATCH] for offsets in spans)
+        numbers = lines[first : first + _BATCH].tolist()
+        text = data[starts[0] : ends[-1]]
+        starts, ends = starts - starts[0], ends - starts[0]
+        if (values := _decode_sound(text, starts, ends, limits)) is not None:
+            records.values.extend(values)
+            records.lines.extend(numbers)
+            continue
+        for start, end, line in zip(starts.tolist(), ends.tolist(), numbers, strict=True):
+            for outcome in _decode_doubtful(text[start:end], limits, recover):
+                if isinstance(outcome, Rejected):
+                    records.rejects.append(outcome.at(line))
+                else:
+                    records.values.append(outcome)
+                    records.lines.append(line)
+    return records
+
+
+def _decode_sound(
+    text: bytes, starts: Offsets, ends: Offsets, limits: Limits
+) -> list[dict[str, Any]] | None:
+    """None unless every span is a faultless record."""
+    if (ends - starts).max() > limits.max_record_size:
+        return None
+    view = memoryview(text)
+    try:
+        values = [_decode(view[a:b]) for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+    openers = find_byte(text, "{", ignoring=0x20)
+    crowded = np.searchsorted(openers, ends) - np.searchsorted(openers, starts) > MAX_NESTING
+    if any(is_too_deep(values[index]) for index in np.flatnonzero(crowded)):
+        return None
+    return None if _may_repeat_keys(text, values) else values
+
+
+def _may_repeat_keys(text: bytes, decoded: object) -> bool:
+    """A key that was overwritten takes its colon with it."""
+    return count_byte(text, ":") != count_byte(_encode(decoded), ":")
+
+
+def _decode_doubtful(
+    text: bytes, limits: Limits, recover: Recover
+) -> Iterator[dict[str, Any] | Rejected]:
+    if len(text) > limits.max_record_size:
+        yield too_large(limits)
+    else:
+        yield from recover(text)
+
+
+def decode_record(text: bytes) -> dict[str, Any] | Rejected:
+    """With the standard library, which says more about a fault and reads Python's NaN."""
+    try:
+        value = _careful_decoder.decode(decode_text(text))
+        if is_too_deep(value):
+            return too_deep()
+        _encode(value)
+    except Rejected as rejected:
+        return rejected
+    except RecursionError:
+        return too_deep()
+    except UnicodeEncodeError as error:
+        return Rejected(
+            Reason.INVALID_TEXT,
+            f"A string holds \\u{ord(error.object[error.start]):04x}, which is half of a "
+            "surrogate pair and no character. It was probably cut in the middle of an emoji.",
+        )
+    except ValueError as error:
+        return Rejected(Reason.INVALID_JSON, f"The record is not valid JSON: {_explain(error)}.")
+    if not isinstance(value, dict):
+        kind = _KINDS.get(type(value), "a number")
+        detail = f"The record is {kind}, not an object with fields."
+        return Rejected(Reason.NOT_AN_OBJECT, detail + _WRAPPINGS.get(type(value), ""))
+    return value
+
+
+def _explain(error: ValueError) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return "a number has too many digits"
+    if error.doc.startswith(("#", "//", "/*", "```")):
+        return "it is a comment or a code fence, which JSON does not allow"
+    if error.doc[: error.pos].rstrip().endswith(",") and error.doc.startswith(
+        ("}", "]"), error.pos
+    ):
+        return "a comma comes just before a closing bracket"
+    cause = error.msg.removesuffix(" at").removesuffix(" starting")
+    rest = error.doc[error.pos : error.pos + 20].rstrip()
+    return f"{cause[0].lower()}{cause[1:]} at {repr(rest) if rest else 'its end'}"
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if fields.setdefault(key, value) != value:
+            raise Rejected(
+                Reason.INVALID_JSON,
+                f"The key {key[:60]!r} occurs twice with different values. Keep one of them.",
+            )
+    return fields
+
+
+# NaN is how pandas writes a missing value.
+_careful_decoder = json.JSONDecoder(
+    object_pairs_hook=_without_conflicts,
+    parse_float=parse_float,
+    parse_constant=lambda name: None if name == "NaN" else parse_float(name),
+)
+
+
+def is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return False
+    return True

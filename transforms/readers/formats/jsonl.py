@@ -1,0 +1,78 @@
+"""JSON Lines."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.rejects import Rejected
+from tokenloom.transforms.readers.format import Detected, FileStart
+from tokenloom.transforms.readers.formats.json_records import decode_record, decode_spans
+from tokenloom.transforms.readers.formats.json_scan import find_byte, find_containers
+from tokenloom.transforms.readers.lines import LineFormat
+from tokenloom.transforms.readers.settings import Limits
+
+SUFFIXES = (".jsonl", ".ndjson", ".jsonlines", ".json")
+_OBJECT_LINE = re.compile(rb'\{\s*".*\}\s*')
+_MESSAGES_LINE = re.compile(rb'\[\s*\{\s*"(role|from|content)"\s*:.*\]\s*')
+_PADDING = b", \t\r"
+
+
+@dataclass(frozen=True)
+class JsonLines(LineFormat):
+    def parse(self, data: bytes, limits: Limits) -> RawRecords:
+        ends = find_byte(data, "\n")
+        if data and not data.endswith(b"\n"):
+            ends = np.append(ends, len(data))
+        starts = np.append(0, ends + 1)[:-1]
+        lengths = ends - starts
+        is_cr = (lengths == 1) & (np.frombuffer(data, np.uint8)[starts] == ord("\r"))
+        filled = np.flatnonzero((lengths > 0) & ~is_cr)
+        spans = starts[filled], ends[filled]
+        return decode_spans(data, spans, filled + 1, len(ends), limits, _recover)
+
+
+def _recover(line: bytes) -> Iterator[dict[str, Any] | Rejected]:
+    line = line.removeprefix(codecs.BOM_UTF8).strip(_PADDING)
+    if not line.decode(errors="replace").strip():
+        return
+    outcome = decode_record(line)
+    if isinstance(outcome, Rejected) and (parts := _joined_objects(line)):
+        yield from map(decode_record, parts)
+    else:
+        yield outcome
+
+
+def _joined_objects(line: bytes) -> list[bytes]:
+    """`cat` puts two records on a line when the first file has no last newline."""
+    if not re.search(rb"\}[\s,\xef\xbb\xbf]*\{", line):
+        return []
+    found = find_containers(line)
+    gaps = zip([0, *found.ends], [*found.starts, len(line)], strict=True)
+    if any(line[start:end].strip(_PADDING + codecs.BOM_UTF8) for start, end in gaps):
+        return []
+    return [line[start:end] for start, end in zip(found.starts, found.ends, strict=True)]
+
+
+def detect(sample: FileStart) -> Detected | None:
+    """Most lines are whole objects, or the second is one and no part of the first."""
+    lines = [line for line in sample.data.split(b"\n", 200)[:200] if line.strip()]
+    if len(lines) < 2:
+        return None
+    # Not an array of records, though it starts like one. Each line's reject says what to do.
+    if all(_MESSAGES_LINE.fullmatch(line) for line in lines[:2]):
+        return Detected(JsonLines())
+    objects = [bool(_OBJECT_LINE.fullmatch(line)) for line in lines]
+    is_continued = lines[0].rstrip().endswith((b"[", b"{", b","))
+    starts_as_json = lines[0].startswith((b"[", b'{"'))
+    if sum(objects) * 2 > len(lines) or (objects[1] and starts_as_json and not is_continued):
+        return Detected(JsonLines())
+    return None
+
+
+def detect_by_suffix(sample: FileStart) -> Detected | None:
+    return Detected(JsonLines()) if sample.suffix in SUFFIXES else None

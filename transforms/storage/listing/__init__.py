@@ -1,0 +1,100 @@
+"""From the files, folders and globs that a user names to the files that hold records."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.storage import File, Storage, canonical_url, is_local, join, redact
+from tokenloom.transforms.storage.listing.ignored_files import without_ignored
+from tokenloom.transforms.storage.listing.patterns import Pattern
+from tokenloom.transforms.storage.listing.saved_datasets import with_saved_order
+from tokenloom.transforms.storage.listing.walk import local_matches, named_local_file
+from tokenloom.transforms.storage.store import shown
+from tokenloom.transforms.storage.urls import is_web
+
+__all__ = ["Listing", "list_inputs"]
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: list[File]
+    # What a folder or a glob held besides, to be shown. A folder skipped whole ends in "/".
+    skipped: list[str]
+
+
+def list_inputs(inputs: Sequence[str], storage: Storage, exclude: str | None = None) -> Listing:
+    """Inputs keep their order, and the files of each are sorted. `exclude` is the output folder."""
+    excluded = join(canonical_url(exclude), "") if exclude else None
+    files: dict[str, File] = {}
+    skipped: dict[str, None] = {}
+    for name in inputs:
+        listing = _list_input(canonical_url(name), storage, excluded)
+        skipped.update(dict.fromkeys(listing.skipped))
+        for file in listing.files:
+            # A local identity holds the inode, so a link to a file counts as that file.
+            key = file.identity if is_local(file.url) and file.identity else file.url
+            if files.setdefault(key, file).url != file.url:
+                skipped[file.url] = None
+    read = {file.url for file in files.values()}
+    return Listing(list(files.values()), [redact(url) for url in skipped if url not in read])
+
+
+def _list_input(url: str, storage: Storage, excluded: str | None) -> Listing:
+    try:
+        if file := _named_file(url, storage):
+            return Listing([file], [])
+        pattern, found = _search(url, storage, excluded)
+        kept, clutter = without_ignored(found, pattern, excluded)
+        files, unlisted = with_saved_order(kept, storage)
+    except TokenloomError:
+        raise
+    except OSError as error:
+        place = shown(str(error.filename or url))
+        raise TokenloomError(f"Cannot read {place}: {error.strerror}.") from None
+    skipped = sorted(clutter + unlisted)
+    if not files:
+        raise TokenloomError(_nothing_found(url, pattern, skipped))
+    return Listing(files, skipped)
+
+
+def _named_file(url: str, storage: Storage) -> File | None:
+    if is_local(url):
+        return named_local_file(url)
+    try:
+        file = storage.stat(url)
+    except (FileNotFoundError, IsADirectoryError):
+        return None
+    except PermissionError:
+        # A policy that opens "chats/" refuses any question about "chats".
+        if storage.files_under(url) or (not is_web(url) and Pattern.parse(url).parts):
+            return None
+        raise
+    # Some tools mark a folder with an empty object of its name.
+    return file if file.size or not storage.files_under(url) else None
+
+
+def _search(url: str, storage: Storage, excluded: str | None) -> tuple[Pattern, list[File]]:
+    """A folder wins over a glob, so a name such as "chats [2031]" needs no escaping."""
+    folder, glob = Pattern(url), Pattern.parse(url)
+    if is_local(url):
+        pattern = folder if os.path.isdir(url) else glob
+        return pattern, local_matches(pattern, excluded)
+    if is_web(url):
+        return folder, []
+    if (found := storage.files_under(url)) or not glob.parts:
+        return folder, found
+    found = storage.files_under(glob.folder, glob.literal_start)
+    return glob, [file for file in found if glob.covers(file.url)]
+
+
+def _nothing_found(url: str, pattern: Pattern, skipped: list[str]) -> str:
+    if skipped:
+        names = ", ".join(shown(name.removeprefix(pattern.prefix)) for name in skipped[:5])
+        more = f" and {len(skipped) - 5} more" if len(skipped) > 5 else ""
+        return f"{shown(url)} holds no data file. Skipped: {names}{more}. Name a file to read it."
+    if pattern.parts:
+        return f"No file matches {shown(url)}. A * stays within one folder; ** goes to any depth."
+    if is_local(url) and os.path.isdir(url):
+        return f"The folder {shown(url)} is empty."
+    return f"There is no file or folder {shown(url)}."

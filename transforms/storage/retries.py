@@ -1,0 +1,101 @@
+"""Retries what may pass, and turns what does not into one line with no secret in it."""
+
+import errno
+import os
+import random
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from tokenloom.transforms.core.errors import TokenloomError, printable
+from tokenloom.transforms.storage.store import shown
+from tokenloom.transforms.storage.urls import redact
+
+T = TypeVar("T")
+
+_ATTEMPTS = 7
+_FIRST_PAUSE = 0.25
+# Most clients retry by themselves, so two of our attempts can already take a minute.
+_PATIENCE = 30.0
+_PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}
+# By name, since each store brings its own HTTP library and only one of them is loaded.
+_NETWORK_ERRORS = {
+    *("ConnectionError", "TimeoutError", "IncompleteRead", "IncompleteReadError"),
+    *("ClientConnectionError", "ClientPayloadError", "HTTPClientError", "TransportError"),
+}
+_SECRET_OPTION = re.compile("key|secret|token|pass|auth|credential|cookie|connection_string", re.I)
+
+
+class StorageError(TokenloomError, OSError):
+    """A store failed in a way that trying again did not cure."""
+
+
+class AccessRefused(StorageError, PermissionError):
+    pass
+
+
+def with_retries(request: Callable[[], T]) -> T:
+    started = time.monotonic()
+    for attempt in range(_ATTEMPTS - 1):
+        try:
+            return request()
+        except Exception as error:
+            if not _may_pass(error) or (attempt and time.monotonic() - started > _PATIENCE):
+                raise
+        time.sleep(_FIRST_PAUSE * 2**attempt * random.uniform(0.5, 1.5))
+    return request()
+
+
+def explained(error: Exception, action: str, url: str, options: Any) -> Exception:
+    # fsspec's HTTP client calls every failure FileNotFoundError.
+    missing = isinstance(error, FileNotFoundError) and status_of(error) in (None, 404, 410)
+    if missing and not _may_pass(error):
+        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), redact(url))
+    cause = list(_causes(error))[-1] if isinstance(error, FileNotFoundError) else error
+    detail = str(cause)
+    for _, secret in secrets_in(options):
+        detail = detail.replace(secret, "***")
+    detail = printable(redact(" ".join(detail.split())))[:300].rstrip(".") or type(cause).__name__
+    advice = " It failed every time it was tried." if _may_pass(error) else ""
+    return StorageError(f"Cannot {action} {shown(url)}: {detail}.{advice}")
+
+
+def status_of(error: BaseException) -> int | None:
+    """The HTTP status behind an error of botocore, gcsfs, aiohttp, httpx or requests."""
+    for cause in _causes(error):
+        response = getattr(cause, "response", None)
+        if isinstance(response, dict):
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        elif response is not None:
+            status = getattr(response, "status_code", None)
+        else:
+            status = getattr(cause, "status", None) or getattr(cause, "code", None)
+        if isinstance(status, int):
+            return status
+    return None
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, TokenloomError):
+        return False
+    kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
+    return status_of(error) in _PASSING_STATUSES or not kinds.isdisjoint(_NETWORK_ERRORS)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def secrets_in(value: Any, name: str = "storage_options") -> Iterator[tuple[str, str]]:
+    """
+    >>> list(secrets_in({"s3": {"anon": False, "secret": "hush"}}))
+    [('storage_options.s3.secret', 'hush')]
+    """
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from secrets_in(inner, f"{name}.{key}")
+    elif isinstance(value, str) and value and _SECRET_OPTION.search(name):
+        yield name, value

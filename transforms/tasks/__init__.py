@@ -1,8 +1,0 @@
-"""Canonical records to rows of ids and labels: a module for each task, and their shared rules."""
-
-from tokenloom.transforms.tasks.checks import check_rules
-from tokenloom.transforms.tasks.qualification import Qualification, qualify
-from tokenloom.transforms.tasks.record_tokenizer import RecordTokenizer
-from tokenloom.transforms.tasks.schema import row_schema
-
-__all__ = ["Qualification", "RecordTokenizer", "check_rules", "qualify", "row_schema"]

@@ -1,0 +1,119 @@
+"""What sft, kto and preference share: a prompt that gives way, and one or two answers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenloom.transforms.core.choices import Overflow, Task, TrainOn
+from tokenloom.transforms.core.rejects import Reason
+from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.encoders.loading import TextEncoder
+from tokenloom.transforms.tokenize.batch import Example, MarkedText, Refusals, input_columns
+from tokenloom.transforms.tokenize.history import HistoryCutter
+from tokenloom.transforms.tokenize.sequences import Sequences, encode_sides, longest
+from tokenloom.transforms.tokenize.texts import TextMarker
+from tokenloom.transforms.tokenize.truncation import Budget, Cut, cut, share_budget
+
+
+class Answers:
+    def __init__(self, codec: TextEncoder, rules: Rules) -> None:
+        self.marker = TextMarker(codec.staged, rules)
+        self._codec = codec
+        self._rules = rules
+        self._budget = Budget.of(rules)
+        self._history = HistoryCutter(codec, self.marker, self._budget)
+
+    def encode(self, examples: Sequence[Example], refusals: Refusals) -> list[Sequences]:
+        count = len(examples[0].drafts)
+        sides = [[example.drafts[side] for example in examples] for side in range(count)]
+        encoded = encode_sides(self._codec, sides)
+        for side in encoded:
+            # All that is left of such an answer is its EOS.
+            empty = side.lengths - side.prompt < 2
+            empty[empty] = [sides[0][row].rendered is None for row in np.flatnonzero(empty)]
+            refusals.add(empty, Reason.EMPTY_ANSWER, "The answer has no tokens of its own.")
+        return encoded
+
+    def fit(
+        self, examples: Sequence[Example], whole: list[Sequences], refusals: Refusals
+    ) -> list[Cut]:
+        """No row of the result is too long, but for those that are refused."""
+        refusals.add_overflow(longest(whole), self._rules)
+        sides = self._without_old_turns(examples, whole, refusals)
+        first = sides[0]
+        prompt = share_budget(
+            first.prompt,
+            longest(sides) - first.prompt,
+            first.cuttable_stop - first.cuttable_start,
+            self._budget,
+        )
+        room = np.maximum(self._budget.max_length - prompt, 0)
+        cuts = []
+        for number, side in enumerate(sides):
+            # The prompt is the same on both sides, and so is what goes from it.
+            side = replace(
+                side, cuttable_start=first.cuttable_start, cuttable_stop=first.cuttable_stop
+            )
+            stop_of = self._stop_of(examples, number)
+            cuts.append(cut(side, prompt, room, self._rules.truncation_mode, stop_of))
+            refusals.add(
+                cuts[-1].sequences.lengths <= prompt,
+                Reason.TOO_LONG,
+                f"What cannot be cut before the answer leaves it no room in the max length of "
+                f"{self._budget.max_length}.",
+            )
+        return cuts
+
+    def _stop_of(
+        self, examples: Sequence[Example], side: int
+    ) -> Callable[[int], Sequence[int]] | None:
+        def stop_of(row: int) -> Sequence[int]:
+            rendered = examples[row].drafts[side].rendered
+            return self._codec.stop_ids(rendered.stop) if rendered else self._codec.eos
+
+        return stop_of if self._rules.overflow is Overflow.TERMINATE else None
+
+    def _without_old_turns(
+        self, examples: Sequence[Example], whole: list[Sequences], refusals: Refusals
+    ) -> list[Sequences]:
+        chats: dict[int, Sequence[MarkedText]] = {
+            row: examples[row].drafts
+            for row in np.flatnonzero(longest(whole) > self._budget.max_length).tolist()
+            if row not in refusals and self._has_one_answer(examples[row].drafts[0])
+        }
+        return self._history.shorten(whole, chats, refusals)
+
+    def _has_one_answer(self, draft: MarkedText) -> bool:
+        """Other chats are cut from the right."""
+        if draft.rendered is None or self._rules.train_on is TrainOn.ALL:
+            return False
+        return self._rules.task is not Task.SFT or len(draft.rendered.turns) == 1
+
+
+def labelled_columns(side: Sequences, prefix: str = "") -> dict[str, pa.Array]:
+    return {**input_columns(side.ids, prefix), f"{prefix}labels": side.labels().to_arrow()}
+
+
+def answer_metadata(
+    codec: TextEncoder, whole: Sequence[Sequences], cuts: Sequence[Cut]
+) -> dict[str, NDArray[Any]]:
+    kept = [each.sequences for each in cuts]
+    before, after = longest(whole), longest(kept)
+    return {
+        "length_before": before,
+        "length_after": after,
+        "prompt_before": whole[0].prompt,
+        "prompt_after": kept[0].prompt,
+        "answer_before": before - whole[0].prompt,
+        "answer_after": after - kept[0].prompt,
+        "tokens": np.sum([side.lengths for side in kept], axis=0),
+        "trained_tokens": np.sum([side.ids.count(side.trained) for side in kept], axis=0),
+        "unknown_tokens": np.sum([codec.count_unknown(side.ids) for side in kept], axis=0),
+        "truncated": after < before,
+        "unterminated": np.any([each.unterminated for each in cuts], axis=0),
+        "chosen_longer": whole[0].lengths > whole[-1].lengths,
+    }

@@ -1,0 +1,88 @@
+"""What a task takes and gives. It drafts one record at a time, then builds a whole batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenloom.transforms.chat import Rendered, Span
+from tokenloom.transforms.core.choices import Overflow
+from tokenloom.transforms.core.ragged import Flags, Ints, Ragged
+from tokenloom.transforms.core.records import Conversation
+from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.encoders.encoder import Encoded
+from tokenloom.transforms.encoders.loading import TextEncoder
+
+
+class MarkedText(msgspec.Struct, gc=False):
+    """A text that is ready to encode."""
+
+    text: str
+    # Character positions: the bounds of the user content that may be cut, then those of each
+    # trained span. Empty for a text that is encoded for its ids alone.
+    marks: tuple[int, ...] = ()
+    literal: Sequence[Span] = ()
+    has_control_strings: bool = False
+    # For a chat, what the text was rendered from and to.
+    conversation: Conversation | None = None
+    rendered: Rendered | None = None
+
+
+class Example(msgspec.Struct, gc=False):
+    """The texts of one row: one, or the two sides of a pair, or a source and a target."""
+
+    drafts: tuple[MarkedText, ...]
+    label: int | None = None
+
+
+class Refusals(dict[int, Rejected]):
+    """Why examples of a batch give no row. The first reason for each stands."""
+
+    def add(self, where: Flags, reason: Reason, detail: str) -> None:
+        for example in np.flatnonzero(where).tolist():
+            self.setdefault(example, Rejected(reason, detail))
+
+    def add_overflow(self, lengths: Ints, rules: Rules) -> None:
+        """For the overflow modes that cut nothing."""
+        if rules.max_length is None or rules.overflow not in (Overflow.DROP, Overflow.ERROR):
+            return
+        for example in np.flatnonzero(lengths > rules.max_length).tolist():
+            detail = f"It has {lengths[example]} tokens, and the max length is {rules.max_length}."
+            self.setdefault(example, Rejected(Reason.TOO_LONG, detail))
+
+
+@dataclass(frozen=True)
+class Built:
+    """Refused examples still have rows here, which mean nothing."""
+
+    columns: dict[str, pa.Array]
+    # Columns of ROW_METADATA. One that is absent follows from the examples, or is all zero.
+    metadata: dict[str, NDArray[Any]]
+    refusals: Refusals = field(default_factory=Refusals)
+    # Each row's example, where they are not one to one.
+    examples: Ints | None = None
+
+
+class RowMaker(Protocol):
+    def draft(self, record: Any) -> Sequence[Example]:
+        """Takes the task's own kind of record. Raises Rejected."""
+
+    def build(self, examples: Sequence[Example]) -> Built: ...
+
+
+def encode(codec: TextEncoder, drafts: Sequence[MarkedText]) -> Encoded:
+    return codec.encode(
+        [draft.text for draft in drafts],
+        [draft.marks for draft in drafts],
+        [draft.literal for draft in drafts],
+    )
+
+
+def input_columns(ids: Ragged, prefix: str = "") -> dict[str, pa.Array]:
+    mask = ids.like(np.ones(len(ids.values), np.int8))
+    return {f"{prefix}input_ids": ids.to_arrow(), f"{prefix}attention_mask": mask.to_arrow()}

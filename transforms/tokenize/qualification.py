@@ -1,0 +1,107 @@
+"""Decides, before a run, whether the fast encoder may be used."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+
+import msgspec
+
+from tokenloom.transforms.core.choices import EncoderChoice
+from tokenloom.transforms.core.errors import printable
+from tokenloom.transforms.core.records import Records
+from tokenloom.transforms.core.rules import LOGIC_VERSION, Rules
+from tokenloom.transforms.encoders.audit import AuditedEncoder, probe_texts
+from tokenloom.transforms.encoders.encoder import EncodeError, Mismatch, Unsupported
+from tokenloom.transforms.encoders.fastokens import fast_version
+from tokenloom.transforms.encoders.loading import Encoders, TextEncoder, load_encoders
+from tokenloom.transforms.encoders.staged import StagedTokenizer, cache_folder
+from tokenloom.transforms.storage import Storage
+from tokenloom.transforms.tokenize.record_tokenizer import tokenize_with
+
+# About a tenth of a second of the reference's time.
+_SAMPLE_BYTES = 200_000
+
+
+@dataclass(frozen=True)
+class Qualification:
+    # AUTO where the fast encoder passed.
+    encoder: EncoderChoice
+    # Why it is not used, unless the user asked for that.
+    note: str | None = None
+
+
+def qualify(
+    staged: StagedTokenizer, rules: Rules, storage: Storage, sample: Records
+) -> Qualification:
+    """The fast encoder must equal the reference on awkward text, and on the start of `sample`.
+
+    Verdicts are cached, so a run on the same input loads no encoder for this.
+    """
+    if rules.encoder is EncoderChoice.REFERENCE:
+        return Qualification(EncoderChoice.REFERENCE)
+    fault = _fault(staged, rules, storage, _start_of(sample))
+    if not fault:
+        return Qualification(EncoderChoice.AUTO)
+    note = f"The slower reference encoder is used in place of fastokens, because {fault}."
+    return Qualification(EncoderChoice.REFERENCE, printable(note))
+
+
+def _fault(staged: StagedTokenizer, rules: Rules, storage: Storage, sample: Records) -> str:
+    if fast_version() is None:
+        return "it is not installed"
+    texts = probe_texts(staged.control_strings + staged.added_strings)
+    libraries = (fast_version(), version("tokenizers"), LOGIC_VERSION)
+    return _remembered(
+        (libraries, staged.vocabulary_fingerprint, texts),
+        lambda: _fault_on_texts(load_encoders(staged, storage), texts),
+    ) or _remembered(
+        (libraries, staged.fingerprint, rules, sample.values),
+        lambda: _fault_on_records(staged, rules, load_encoders(staged, storage), sample),
+    )
+
+
+def _fault_on_texts(encoders: Encoders, texts: list[str]) -> str:
+    marks = [range(0, len(text) + 1, 3) for text in texts]
+    try:
+        _fully_audited(encoders).encode(texts, marks)
+    except Unsupported as reason:
+        return str(reason)
+    except (Mismatch, EncodeError) as reason:
+        return f"on a test of awkward text {reason}"
+    return ""
+
+
+def _fault_on_records(
+    staged: StagedTokenizer, rules: Rules, encoders: Encoders, sample: Records
+) -> str:
+    try:
+        tokenize_with(TextEncoder(staged, encoders, _fully_audited(encoders)), rules, sample)
+    except Unsupported as reason:
+        return str(reason)
+    except Mismatch as reason:
+        return f"on a sample of the input {reason}"
+    return ""
+
+
+def _fully_audited(encoders: Encoders) -> AuditedEncoder:
+    return AuditedEncoder(encoders.fast, encoders.reference, share=float("inf"))
+
+
+def _start_of(sample: Records) -> Records:
+    count = size = 0
+    while count < len(sample.values) and size < _SAMPLE_BYTES:
+        size += len(repr(sample.values[count]))
+        count += 1
+    return replace(sample, values=sample.values[:count], lines=sample.lines[:count])
+
+
+def _remembered(question: object, answer: Callable[[], str]) -> str:
+    file = cache_folder("verdicts") / hashlib.sha256(ascii(question).encode()).hexdigest()[:32]
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(file.read_bytes(), type=str)
+    verdict = answer()
+    with contextlib.suppress(OSError):
+        Storage().write(str(file), msgspec.json.encode(verdict))
+    return verdict

@@ -1,0 +1,177 @@
+"""Tokenizes the records of a unit, batch by batch, so that each is in a row or in a reject."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.transforms.core.choices import EncoderChoice, Task
+from tokenloom.transforms.core.errors import printable
+from tokenloom.transforms.core.ragged import Ints, ints
+from tokenloom.transforms.core.records import Records
+from tokenloom.transforms.core.rejects import Reason, Reject, Rejected
+from tokenloom.transforms.core.rows import ROW_METADATA, Tokenized
+from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.encoders.audit import AuditedEncoder
+from tokenloom.transforms.encoders.encoder import EncodeError, Mismatch, Unsupported
+from tokenloom.transforms.encoders.loading import TextEncoder, load_encoders
+from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.storage import Storage
+from tokenloom.transforms.tokenize.batch import Built, Example, RowMaker
+from tokenloom.transforms.tokenize.tasks.classify import Classify
+from tokenloom.transforms.tokenize.tasks.dpo_compat import DpoCompat
+from tokenloom.transforms.tokenize.tasks.preference import Preference
+from tokenloom.transforms.tokenize.tasks.schema import row_schema
+from tokenloom.transforms.tokenize.tasks.seq2seq import Seq2Seq
+from tokenloom.transforms.tokenize.tasks.sft import Kto, Sft
+from tokenloom.transforms.tokenize.tasks.text import Text
+
+_ROW_MAKERS: dict[Task, Callable[[TextEncoder, Rules], RowMaker]] = {
+    Task.SFT: Sft,
+    Task.PREFERENCE: Preference,
+    Task.KTO: Kto,
+    Task.CLASSIFY: Classify,
+    Task.SEQ2SEQ: Seq2Seq,
+    Task.TEXT: Text,
+}
+# Enough to make the cost of a NumPy call vanish, and little enough for the reference encoder,
+# which holds some hundred bytes for each token.
+BATCH_CHARACTERS = 1 << 20
+
+
+class RecordTokenizer:
+    def __init__(self, staged: StagedTokenizer, rules: Rules, storage: Storage) -> None:
+        encoders = load_encoders(staged, storage)
+        self._reference = _Batcher(TextEncoder(staged, encoders, encoders.reference), rules)
+        self._fast = None
+        if rules.encoder is not EncoderChoice.REFERENCE:
+            with contextlib.suppress(Unsupported):
+                audited = AuditedEncoder(encoders.fast, encoders.reference)
+                self._fast = _Batcher(TextEncoder(staged, encoders, audited), rules)
+
+    def tokenize(self, records: Records) -> Tokenized:
+        """The result's rejects include those that `records` came with."""
+        if self._fast is None:
+            return self._reference.tokenize(records)
+        with contextlib.suppress(Mismatch):
+            return self._fast.tokenize(records)
+        return replace(self._reference.tokenize(records), redone=True)
+
+
+def tokenize_with(codec: TextEncoder, rules: Rules, records: Records) -> Tokenized:
+    """Raises Mismatch."""
+    return _Batcher(codec, rules).tokenize(records)
+
+
+@dataclass
+class _Batch:
+    # Each record's position in the unit, and its examples.
+    records: list[int] = field(default_factory=list)
+    examples: list[Sequence[Example]] = field(default_factory=list)
+
+    def halves(self) -> Iterator["_Batch"]:
+        middle = len(self.records) // 2
+        for half in slice(middle), slice(middle, None):
+            yield _Batch(self.records[half], self.examples[half])
+
+
+class _Batcher:
+    def __init__(self, codec: TextEncoder, rules: Rules) -> None:
+        self._maker: RowMaker = (DpoCompat if rules.compat else _ROW_MAKERS[rules.task])(
+            codec, rules
+        )
+        self._schema = row_schema(codec.staged, rules)
+        self._encoder_name = codec.encoder.name
+
+    def tokenize(self, records: Records) -> Tokenized:
+        refused: dict[int, Reject] = {}
+        lines = ints(records.lines)
+        parts = [
+            part
+            for batch in self._batches(records, refused)
+            for part in self._build(batch, lines, refused)
+        ]
+        rejects = [*records.rejects, *(refused[record] for record in sorted(refused))]
+        return Tokenized(
+            rows=pa.Table.from_batches([rows for rows, _ in parts], self._schema),
+            metadata=pa.Table.from_batches([metadata for _, metadata in parts], ROW_METADATA),
+            rejects=sorted(rejects, key=lambda reject: reject.line),
+            encoder=self._encoder_name,
+        )
+
+    def _batches(self, records: Records, refused: dict[int, Reject]) -> Iterator[_Batch]:
+        batch, size, draft = _Batch(), 0, self._maker.draft
+        for position, record in enumerate(records.values):
+            try:
+                examples = draft(record)
+            except Rejected as rejected:
+                refused[position] = rejected.at(records.lines[position])
+                continue
+            batch.records.append(position)
+            batch.examples.append(examples)
+            for example in examples:
+                for each in example.drafts:
+                    size += len(each.text)
+            if size >= BATCH_CHARACTERS:
+                yield batch
+                batch, size = _Batch(), 0
+        if batch.records:
+            yield batch
+
+    def _build(
+        self, batch: _Batch, lines: Ints, refused: dict[int, Reject]
+    ) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+        examples = list(chain.from_iterable(batch.examples))
+        try:
+            built = self._maker.build(examples)
+        except EncodeError as error:
+            if len(batch.records) > 1:
+                for half in batch.halves():
+                    yield from self._build(half, lines, refused)
+                return
+            (record,) = batch.records
+            detail = f"The tokenizer cannot encode it: {printable(str(error)[:200])}"
+            refused[record] = Reject(int(lines[record]), Reason.INVALID_TEXT, detail)
+            return
+        owners = np.repeat(batch.records, ints(map(len, batch.examples)))
+        for example, rejected in sorted(built.refusals.items()):
+            record = int(owners[example])
+            refused.setdefault(record, rejected.at(int(lines[record])))
+        rows = pa.record_batch([built.columns[name] for name in self._schema.names], self._schema)
+        metadata = _metadata(built, examples, owners, lines)
+        if built.refusals:
+            # A record is kept with all of its rows, or not at all.
+            kept = ~np.isin(metadata["record"].to_numpy(), owners[list(built.refusals)])
+            rows, metadata = rows.filter(kept), metadata.filter(kept)
+        yield rows, metadata
+
+
+def _metadata(built: Built, examples: list[Example], owners: Ints, lines: Ints) -> pa.RecordBatch:
+    control, templated, twice = np.zeros((3, len(examples)), bool)
+    for position, example in enumerate(examples):
+        for draft in example.drafts:
+            if draft.has_control_strings:
+                control[position] = True
+            if draft.rendered:
+                templated[position] = True
+                if draft.rendered.templated_twice:
+                    twice[position] = True
+    of_examples = {
+        "record": owners,
+        "line": lines[owners],
+        "control_strings": control,
+        "templated": templated,
+        "templated_twice": twice,
+        "label": pa.array([example.label for example in examples], pa.int64()),
+    }
+    if built.examples is not None:
+        of_examples = {name: column.take(built.examples) for name, column in of_examples.items()}
+    columns = built.metadata | of_examples
+    never = np.zeros(len(columns["record"]), bool)
+    return pa.record_batch(
+        [pa.array(columns.get(fact.name, never)).cast(fact.type) for fact in ROW_METADATA],
+        ROW_METADATA,
+    )

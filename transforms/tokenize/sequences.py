@@ -1,0 +1,151 @@
+"""Drafts as tokens: which are trained, where the prompt ends, and which part of it may be cut.
+
+For the tasks whose texts get the tokenizer's own special tokens, at both ends.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tokenloom.transforms.core.ragged import Flags, Ints, Ragged, repeated, side_by_side, within
+from tokenloom.transforms.core.rules import IGNORED
+from tokenloom.transforms.encoders.encoder import Encoded
+from tokenloom.transforms.encoders.loading import TextEncoder
+from tokenloom.transforms.tokenize.batch import MarkedText, encode
+
+
+@dataclass(frozen=True)
+class Sequences:
+    ids: Ragged
+    # One for each id.
+    trained: Flags
+    # For each row: how many tokens come before its answer, and the bounds of those that may go.
+    prompt: Ints
+    cuttable_start: Ints
+    cuttable_stop: Ints
+
+    @property
+    def lengths(self) -> Ints:
+        return self.ids.lengths
+
+    def labels(self) -> Ragged:
+        return self.ids.like(np.where(self.trained, self.ids.values, np.int32(IGNORED)))
+
+    def take(self, rows: Ints) -> "Sequences":
+        trained = self.ids.like(self.trained).take(rows).values
+        bounds = self.prompt, self.cuttable_start, self.cuttable_stop
+        return Sequences(self.ids.take(rows), trained, *(bound[rows] for bound in bounds))
+
+    def replace(self, rows: Ints, others: "Sequences") -> "Sequences":
+        def merged(ours: Ints, theirs: Ints) -> Ints:
+            result = ours.copy()
+            result[rows] = theirs
+            return result
+
+        return Sequences(
+            self.ids.replace(rows, others.ids),
+            self.ids.like(self.trained).replace(rows, others.ids.like(others.trained)).values,
+            merged(self.prompt, others.prompt),
+            merged(self.cuttable_start, others.cuttable_start),
+            merged(self.cuttable_stop, others.cuttable_stop),
+        )
+
+
+def encode_sides(codec: TextEncoder, sides: Sequence[Sequence[MarkedText]]) -> list[Sequences]:
+    """One side, or the two of a pair, which get the same prompt."""
+    encoded = [_encode_side(codec, drafts) for drafts in sides]
+    if len(encoded) == 1:
+        return encoded
+    prompt = _shared_prompt(*encoded)
+    return [_with_prompt(side, prompt) for side in encoded]
+
+
+def longest(sides: Sequence[Sequences]) -> Ints:
+    lengths: Ints = np.max([side.lengths for side in sides], axis=0)
+    return lengths
+
+
+def add_opening(codec: TextEncoder, ids: Ragged, where: Flags) -> Ragged:
+    """What goes before each row: the tokenizer's BOS, if it adds one and the text has none."""
+    opening = codec.encoders.reference.single.opening
+    return repeated(opening, where & ~ids.matches(0, opening))
+
+
+def _encode_side(codec: TextEncoder, drafts: Sequence[MarkedText]) -> Sequences:
+    encoded = encode(codec, drafts)
+    # A template writes its own special tokens. Plain text gets them here.
+    plain = np.array([draft.rendered is None for draft in drafts])
+    opening = add_opening(codec, encoded.ids, plain)
+    ids = side_by_side(opening, encoded.ids, repeated(codec.eos, plain))
+
+    marks = encoded.ended
+    first_mark = marks.starts
+    bounds = _trained_bounds(codec, encoded) + np.repeat(opening.lengths, marks.lengths)
+    bounds[(marks.ends - 1)[plain]] = ids.lengths[plain]
+    bounds[first_mark] = bounds[first_mark + 1] = 0
+    prompt = bounds[first_mark + 2]
+    flat_bounds = np.maximum.accumulate(bounds + np.repeat(ids.starts, marks.lengths))
+
+    cuttable_stop = np.where(plain, prompt, np.minimum(marks.values[first_mark + 1], prompt))
+    cuttable_start = np.where(plain, _kept_opening(codec, ids), encoded.begun.values[first_mark])
+    trained = within(flat_bounds, len(ids.values))
+    return Sequences(ids, trained, prompt, np.minimum(cuttable_start, cuttable_stop), cuttable_stop)
+
+
+def _trained_bounds(codec: TextEncoder, encoded: Encoded) -> Ints:
+    """A span takes every token that overlaps it."""
+    ended, begun = encoded.ended.values, encoded.begun.values
+    bounds = ended.copy()
+    bounds[1::2] = begun[1::2]
+    if swallowing := codec.encoders.reference.swallowing:
+        # A header that swallowed the answer's leading space is a header still.
+        straddled = np.flatnonzero(ended[::2] < begun[::2]) * 2
+        tokens = (ended + np.repeat(encoded.ids.starts, encoded.ended.lengths))[straddled]
+        bounds[straddled] += np.isin(encoded.ids.values[tokens], swallowing)
+    return bounds
+
+
+def _kept_opening(codec: TextEncoder, ids: Ragged) -> Ints:
+    size = len(codec.encoders.reference.single.opening)
+    if size or codec.staged.bos_id is None:
+        return np.full(len(ids), size)
+    return ids.matches(0, [codec.staged.bos_id]).astype(np.int64)
+
+
+def _shared_prompt(chosen: Sequences, rejected: Sequences) -> Ints:
+    """The longest common prefix of the two sides that ends within the prompt's text."""
+    prompt: Ints = np.minimum(chosen.prompt, rejected.prompt)
+    ours, theirs = chosen.ids.slice(0, prompt), rejected.ids.slice(0, prompt)
+    differing = np.flatnonzero(ours.values != theirs.values)
+    rows = np.searchsorted(ours.offsets, differing, "right") - 1
+    np.minimum.at(prompt, rows, differing - ours.starts[rows])
+    return prompt
+
+
+def _with_prompt(side: Sequences, prompt: Ints) -> Sequences:
+    if np.array_equal(prompt, side.prompt):
+        return side
+    handed_over = np.stack([prompt, side.prompt], axis=1) + side.ids.starts[:, None]
+    return replace(
+        side,
+        trained=side.trained | within(handed_over.ravel(), len(side.trained)),
+        prompt=prompt,
+        cuttable_start=np.minimum(side.cuttable_start, prompt),
+        cuttable_stop=np.minimum(side.cuttable_stop, prompt),
+    )
+
+
+def inner_bounds(ids: Ragged, opening: Sequence[int], closing: Sequence[int]) -> tuple[Ints, Ints]:
+    """Where each text starts and stops, without the special tokens if it brought them along."""
+    start = ids.matches(0, opening) * len(opening)
+    stop = ids.lengths - ids.matches(ids.lengths - len(closing), closing) * len(closing)
+    return start, np.maximum(start, stop)
+
+
+def framed(
+    ids: Ragged, opening: Sequence[int], closing: Sequence[int], closed: Flags | None = None
+) -> Ragged:
+    every = np.ones(len(ids), bool)
+    ending = repeated(closing, every if closed is None else closed)
+    return side_by_side(repeated(opening, every), ids, ending)
