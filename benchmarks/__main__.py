@@ -6,9 +6,9 @@ import importlib
 import tempfile
 from pathlib import Path
 
-from benchmarks import growth, latency, loading, speed
 from benchmarks.bench import Bench
 from benchmarks.corpus import WORKLOADS, sentences_in
+from benchmarks.suites import growth, latency, loading, speed
 
 SUITES = {
     suite.__name__: suite

@@ -46,7 +46,7 @@ def run_recipe(recipe: Recipe, progress: Progress, versioned: bool = False) -> "
         inputs = list_recipe_inputs(recipe, storage)
         workspace = Workspace(canonical_url(recipe.output), storage, versioned)
         with contextlib.closing(choose_runner(recipe, inputs.files, progress)) as runner:
-            if not workspace.reuse_index.knows(inputs.files):
+            if not workspace.reuse_index.knows(inputs.grouped):
                 runner.warm_up()
             from tokenloom.pipeline.run import run as drive
 

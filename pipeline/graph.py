@@ -105,7 +105,7 @@ def write_sidecars(
     from tokenloom.transforms.beam.steps import step
 
     def annotate(unit: "LoadedUnit[RawRecords]") -> None:
-        annotator.annotate(unit.id.key, unit.content, unit.input.columns, reading.task)
+        annotator.annotate(unit.id.key, unit.content, unit.input, reading.task)
 
     (pipeline | ReadUnits(inputs, reading, workers))["raw"] | "Annotate" >> step(annotate)
 

@@ -53,7 +53,7 @@ def _parse(line: list[str]) -> argparse.Namespace:
 
         words, beams = separate(words, ours)
     arguments = command.parse_intermixed_args(words)
-    if beams and arguments.module != "run":
+    if beams and arguments.module not in ("run", "doctor"):
         command.error(f"{beams[0].partition('=')[0]} is an option of Beam, which this does not use")
     arguments.beam_options = beams
     return arguments

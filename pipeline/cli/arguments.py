@@ -38,6 +38,13 @@ def build_parsers(
     command("preview", "preview", _preview, "Show an input's or output's first rows, by token.")
     command("stats", "stats", _stats, "Show an output's lengths and counts, or compare two.")
     command("verify", "verify", _verify, "Check that an output is whole, and made for a model.")
+    command("doctor", "doctor", _run, "Check that a run could start, before a job is paid for.")
+    command("versions", "operate", _folder, "List the versions that refresh has made.")
+    command("rollback", "operate", _rollback, "Point LATEST back at an earlier version.")
+    command("pin", "operate", _pin, "Keep a version, whatever --keep says.")
+    command("diff", "operate", _diff, "Show the records that two outputs do not share.")
+    command("trace", "operate", _trace, "Show the file and line that a row came from.")
+    command("purge", "operate", _folder, "Remove all that the current version does not need.")
     return parser, dict(commands.choices)
 
 
@@ -81,6 +88,35 @@ def _verify(parser: Parser) -> None:
     _add_recipe_options(parser, without={"recipe"}, only=_OF_A_TOKENIZER)
 
 
+def _folder(parser: Parser, metavar: str = "DIR") -> None:
+    parser.add_argument("folder", metavar=metavar, help="An output, or one of its versions.")
+    parser.add_argument("--recipe", metavar="FILE", help="A recipe, for its storage options.")
+
+
+def _rollback(parser: Parser) -> None:
+    _folder(parser)
+    parser.add_argument(
+        "version", metavar="VERSION", nargs="?", help="Default: the one before the current one."
+    )
+
+
+def _pin(parser: Parser) -> None:
+    _folder(parser)
+    parser.add_argument("version", metavar="VERSION", help="As `tokenloom versions` lists it.")
+    parser.add_argument("--undo", action="store_true", help="Let --keep remove it again.")
+
+
+def _diff(parser: Parser) -> None:
+    _folder(parser, "DIR_A")
+    parser.add_argument("other", metavar="DIR_B", help="The later output or version.")
+
+
+def _trace(parser: Parser) -> None:
+    _folder(parser)
+    parser.add_argument("--row", type=int, required=True, metavar="N", help="Its index, from 0.")
+    parser.add_argument("--split", default="train", metavar="NAME", help="Default: train.")
+
+
 def _add_recipe_options(
     parser: Parser, without: Collection[str] = (), only: Collection[str] = ()
 ) -> None:
@@ -108,7 +144,7 @@ def _add_recipe_options(
                 settings["action"] = "append"
             elif field.default not in (None, ""):
                 settings["help"] += f" Default: {field.default}."
-        parser.add_argument(flag_of(field.name), **settings)
+        parser.add_argument(flag_of(field.name), dest=field.name, **settings)
 
 
 def choices_of(kind: Any) -> list[str]:

@@ -9,6 +9,7 @@ from tokenloom.pipeline.plan.plan import Plan
 from tokenloom.pipeline.report.terminal import listed
 from tokenloom.pipeline.stages.tokenize import TokenizedUnits
 from tokenloom.transforms.core.notices import Notice, note, warning
+from tokenloom.transforms.core.units import TRAIN
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import redact
 from tokenloom.transforms.tokenize import qualify
@@ -46,7 +47,9 @@ def notices_of_run(
             f'The label "{moved[0]}" has another id than in the earlier output. '
             "List label_names in the recipe to pin the ids.",
         )
-    names = {redact(unit.input.file.url).rpartition("/")[2] for unit in tokenized.units}
+    names = {
+        redact(it.file.url).rpartition("/")[2] for it in plan.inputs.files if it.split == TRAIN
+    }
     if (held_out := sorted(filter(_HELD_OUT.match, names))) and any(map(_TRAIN.match, names)):
         yield warning(
             "evaluation_file_trained",

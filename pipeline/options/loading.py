@@ -5,7 +5,7 @@ import datetime
 import difflib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, get_origin
 
 import msgspec
@@ -20,6 +20,7 @@ T = TypeVar("T")
 RECIPE_VERSION = 1
 _SIZES = (
     *("max_prompt_length", "workers", "keep", "mix_total", "decontaminate_ngram"),
+    *("limit", "pad_to_multiple"),
     *("unit_size", "max_record_size", "max_decompressed_size"),
 )
 
@@ -28,8 +29,8 @@ def load_recipe(file: str | None, options: Mapping[str, Any]) -> Recipe:
     """An option wins over the file; None leaves the file's value or the default."""
     values = _read_yaml(file) if file else {}
     given = {name: value for name, value in options.items() if value is not None}
-    if "column" in given:
-        given["column"] = _columns(values.get("column") or {}) | _columns(given["column"])
+    for name in given.keys() & _MAPPINGS.keys():
+        given[name] = _MAPPINGS[name](values.get(name) or {}) | _MAPPINGS[name](given[name])
     if given.get("inputs"):
         values.pop("sources", None)
     place = f"{redact(file)}: " if file else ""
@@ -41,7 +42,7 @@ def load_recipe(file: str | None, options: Mapping[str, Any]) -> Recipe:
 
 def recorded(recipe: Recipe) -> dict[str, Any]:
     """Every option as plain values, without secrets."""
-    values = msgspec.json.decode(msgspec.json.encode(recipe, enc_hook=str))
+    values = msgspec.json.decode(msgspec.json.encode(recipe, enc_hook=_name_of))
     return {name: _redacted(values[name]) for name, d in declarations().items() if not d.secret}
 
 
@@ -110,8 +111,12 @@ def _convert(name: str, value: Any, kind: Any, place: str) -> Any:
         return _build(Gates, value, f"{place}gates: ")
     if name == "sources" and isinstance(value, Mapping):
         return {str(key): _build(Source, value[key], f"{place}source {key}: ") for key in value}
-    if name == "column":
-        return _columns(value)
+    if name in _MAPPINGS:
+        return _MAPPINGS[name](value)
+    if name == "map":
+        if not isinstance(value, str | os.PathLike) and not callable(value):
+            raise UsageError(f"{place}map takes FILE.py:FUNCTION, or in Python a function.")
+        return _plain(value)
     if name == "max_length" and isinstance(value, str) and value.isdecimal():
         return int(value)
     if get_origin(kind) is tuple:
@@ -133,9 +138,7 @@ def _plain(value: Any) -> Any:
 
 def _columns(value: Any) -> dict[Role, str]:
     """A role with an empty field is switched off."""
-    if not isinstance(value, Mapping):
-        items = value if isinstance(value, list | tuple) else [value]
-        value = dict(_role_and_field(str(item)) for item in items)
+    value = dict(_items(value, "--column", "ROLE=FIELD, as in instruction=Frage"))
     roles = [role.value for role in Role]
     for role in value:
         if role not in roles:
@@ -143,11 +146,45 @@ def _columns(value: Any) -> dict[Role, str]:
     return {Role(role): "" if name is None else str(name) for role, name in value.items()}
 
 
-def _role_and_field(item: str) -> tuple[str, str]:
-    role, equals, name = item.partition("=")
-    if not equals:
-        raise UsageError(f'--column takes ROLE=FIELD, as in instruction=Frage, not "{item}".')
-    return role, name
+def _templates(value: Any) -> dict[str, str]:
+    items = _items(value, "--set", "FIELD=TEMPLATE, as in 'prompt=Q: {{ question }}'")
+    for field, template in items:
+        if template is None or isinstance(template, Mapping | list):
+            raise UsageError(f'set: the template of "{field}" must be text. In YAML, quote it.')
+    return {str(field).strip(): str(template) for field, template in items}
+
+
+def _splits(value: Any) -> dict[str, tuple[str, ...]]:
+    """A name that is given again gets further inputs."""
+    splits: dict[str, tuple[str, ...]] = {}
+    for name, inputs in _items(value, "--split", "NAME=INPUT, as in test=test.csv"):
+        # What `datasets` allows, and it becomes part of file names.
+        if not re.fullmatch(r"\w+", str(name), re.ASCII) or str(name).lower() == "all":
+            raise UsageError(f'A split cannot be named "{name}". Use letters, digits and _.')
+        listed = _convert(f"split {name}", inputs, tuple[str, ...], "")
+        splits[str(name)] = (*splits.get(str(name), ()), *listed)
+    return splits
+
+
+def _items(value: Any, flag: str, form: str) -> list[tuple[Any, Any]]:
+    """A mapping's items, or those of flags that each give KEY=VALUE."""
+    if isinstance(value, Mapping):
+        return list(value.items())
+    items = []
+    for item in value if isinstance(value, list | tuple) else [value]:
+        key, equals, rest = str(item).partition("=")
+        if not (key and equals):
+            raise UsageError(f'{flag} takes {form}, not "{item}".')
+        items.append((key, rest))
+    return items
+
+
+# The options that are mappings. Flags add to the recipe's entries.
+_MAPPINGS: dict[str, Callable[[Any], dict[Any, Any]]] = {
+    "column": _columns,
+    "set": _templates,
+    "splits": _splits,
+}
 
 
 def _problems(recipe: Recipe) -> Iterator[str]:
@@ -172,7 +209,11 @@ def _problems(recipe: Recipe) -> Iterator[str]:
             yield f'--date takes a date such as 2026-01-31, not "{recipe.date}".'
     if len(set(recipe.label_names)) < len(recipe.label_names):
         yield "label_names lists a label twice."
-    if recipe.inputs and recipe.sources:
+    if not 0 <= recipe.min_margin < float("inf"):
+        yield "--min-margin must be 0 or more."
+    if recipe.gates.max_left_out_share is not None and recipe.gates.max_reject_rate is not None:
+        yield "gates: max_reject_rate is the former name of max_left_out_share. Give only one."
+    if recipe.sources and (recipe.inputs or "train" in recipe.splits):
         yield "Give either inputs or sources, not both."
     for name, limit in dataclasses.asdict(recipe.gates).items():
         if limit is not None and not limit >= 0:
@@ -196,3 +237,8 @@ def _redacted(value: Any) -> Any:
     if isinstance(value, list):
         return [_redacted(item) for item in value]
     return redact(value) if isinstance(value, str) else value
+
+
+def _name_of(value: Any) -> str:
+    """A function's `str` holds its address, which would differ from run to run."""
+    return str(getattr(value, "__qualname__", type(value).__name__) if callable(value) else value)

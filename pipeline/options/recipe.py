@@ -1,5 +1,6 @@
 """Every option, declared once. Flags, recipe keys, the manifest and the docs come from here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -8,6 +9,7 @@ from tokenloom.transforms.core.choices import (
     EncoderChoice,
     MixBy,
     Overflow,
+    Pairs,
     Profile,
     Role,
     SpecialTokens,
@@ -19,6 +21,8 @@ from tokenloom.transforms.writers import Format
 
 T = TypeVar("T")
 MIB = 2**20
+# FILE.py:FUNCTION, or in Python the function itself.
+MapFunction = str | Callable[[dict[str, Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,16 @@ class Source:
     column: dict[Role, str] = option({}, "Added to the recipe's own `column`.")
     weight: float | None = option(None, "Its share of the mix, relative to the other weights.")
     budget: int | None = option(None, "Instead of a weight: how much to take, in `mix_by` units.")
+    map: MapFunction | None = option(None, "Instead of the recipe's own `map`.")
+    where: str | None = option(None, "Instead of the recipe's own `where`.")
+    set: dict[str, str] = option({}, "Added to the recipe's own `set`.")
+    system: str | None = option(None, "Instead of the recipe's own `system`.")
 
 
 @dataclass(frozen=True)
 class Gates:
-    max_reject_rate: float | None = option(None, "Share of records left out, but for sampling.")
+    max_left_out_share: float | None = option(None, "Share of records left out, but on request.")
+    max_reject_rate: float | None = option(None, "The former name of `max_left_out_share`.")
     max_truncated_share: float | None = option(None, "Share of rows that were cut.")
     max_rows_change: float | None = option(None, "Relative change in rows, up or down.")
     max_p95_change: float | None = option(None, "Relative change in the p95 length before cutting.")
@@ -61,6 +70,27 @@ class Recipe:
     inputs: tuple[str, ...] = option((), "Files, folders or globs, local or fsspec URLs.", "INPUT")
     tokenizer: str = option("", "A Hub name, a folder or a tokenizer.json.", "NAME_OR_PATH")
     output: str = option("", "The folder to write, local or remote.", "DIR", shapes_output=False)
+    splits: dict[str, tuple[str, ...]] = option(
+        {}, "A split that exists already. Plain inputs are train.", "NAME=INPUT"
+    )
+    subset: str | None = option(None, "The subset of a dataset on the Hub.", "NAME")
+    sheet: str | None = option(None, "The sheet of a workbook that has several.", "NAME")
+    map: MapFunction | None = option(
+        None, "A function from a record to a dict, a list of dicts or None.", "FILE.py:FUNCTION"
+    )
+    where: str | None = option(None, "Keep the records for which a Jinja expression holds.", "EXPR")
+    set: dict[str, str] = option(
+        {}, "Give each record a field, from a Jinja template over its fields.", "FIELD=TEMPLATE"
+    )
+    ignore_field: tuple[str, ...] = option(
+        (), "Do not read this field, or warn of it, as in messages[].loss_note.", "FIELD"
+    )
+    system: str | None = option(None, "The system turn of each conversation that has none.", "TEXT")
+    prompt_format: str | None = option(
+        None, "A ready-made prompt for a base model, such as alpaca, instead of a chat.", "NAME"
+    )
+    pairs: Pairs = option(Pairs.BEST_WORST, "How scored candidates become preference pairs.")
+    min_margin: float = option(0.0, "Leave out pairs whose scores are closer than this.", "X")
     task: Task = option(Task.AUTO, "What the rows will train.")
     column: dict[Role, str] = option(
         {},
@@ -97,6 +127,7 @@ class Recipe:
         "YYYY-MM-DD",
     )
     eos_token: str | None = option(None, "The stop token. Default: the tokenizer's own.", "TEXT")
+    add_token: tuple[str, ...] = option((), "Add this special token to the tokenizer.", "TEXT")
     revision: str | None = option(None, "The tokenizer's branch, tag or commit on the Hub.", "REV")
     trust_remote_code: bool = option(False, "Run code that comes with the tokenizer.")
     encoder: EncoderChoice = option(
@@ -107,6 +138,10 @@ class Recipe:
     profile: Profile = option(Profile.DEFAULT, "Name and shape the columns for a trainer.")
     pack: bool = option(False, "Fill rows with several whole examples.")
     pad_to_max_length: bool = option(False, "Pad every row to the max length.")
+    pad_to_multiple: int | None = option(
+        None, "For megatron: pad each packed sequence to a multiple of this.", "N"
+    )
+    limit: int | None = option(None, "At most this many training records, chosen by the seed.", "N")
     validation_fraction: float = option(0.0, "Share of prompts for a validation split.", "F")
 
     sources: dict[str, Source] = option({}, "Named inputs to mix, instead of `inputs`.", flag=False)
@@ -125,13 +160,14 @@ class Recipe:
     )
     decontaminate_ngram: int = option(13, "Words in a row that count as overlap.", flag=False)
     shuffle: bool = option(False, "Shuffle all rows into shards of even size.")
-    seed: int = option(0, "Seeds the shuffle and the mix.", "N")
+    seed: int = option(0, "Seeds the shuffle, the mix and the limit.", "N")
     provenance: bool = option(False, "Add columns for each row's source, file and line.")
     carry: tuple[str, ...] = option((), "Copy this input field into a column.", "FIELD")
 
     max_reject_rate: float = option(
         0.05, "Fail when a larger share of the records is faulty.", "R", shapes_output=False
     )
+    strict: bool = option(False, "Fail on a warning, and publish nothing.", shapes_output=False)
     gates: Gates = option(
         Gates(), "Limits that an output must meet to be published.", flag=False, shapes_output=False
     )
@@ -167,4 +203,4 @@ def declarations(kind: type[Any] = Recipe) -> dict[str, Declaration]:
 
 
 def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--split" if name == "splits" else "--" + name.replace("_", "-")

@@ -8,16 +8,14 @@ from dataclasses import dataclass
 import msgspec
 
 from tokenloom.pipeline.output.manifest import Lengths, OutputStats, SourceStats
+from tokenloom.pipeline.plan.small_files import MOST_FILES_APART
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.rejects import Reject
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.statistics import LENGTHS, Statistics
 from tokenloom.transforms.core.units import Input
-from tokenloom.transforms.storage import Storage, redact
+from tokenloom.transforms.storage import Storage
 from tokenloom.transforms.writers.shards import WrittenShard
-
-TRAIN = "train"
-_MOST_FILES_LISTED = 50
 
 
 @dataclass(frozen=True)
@@ -37,10 +35,14 @@ class Draft:
 
 def source_names(inputs: list[Input]) -> dict[int, str]:
     """Each input's name in the statistics: its source, its file, or among many, its folder."""
-    urls = {input.position: redact(input.file.url) for input in inputs}
-    if len(urls) > _MOST_FILES_LISTED:
-        urls = {position: posixpath.dirname(url) for position, url in urls.items()}
-    return {input.position: input.source or urls[input.position] for input in inputs}
+    distinct = {input.position: input for input in inputs}.values()
+    are_many = sum(len(input.files) for input in distinct) > MOST_FILES_APART
+
+    def name(input: Input) -> str:
+        names = list(input.names)
+        return posixpath.dirname(posixpath.commonprefix(names)) if are_many else names[0]
+
+    return {input.position: input.source or name(input) for input in distinct}
 
 
 def stats_of(

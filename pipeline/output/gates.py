@@ -52,12 +52,18 @@ def objections(
         for gate, (what, value) in _measures(stats, earlier).items():
             if (limit := getattr(recipe.gates, gate)) is not None and value > limit:
                 yield f"The gate {gate} is {limit:.1%}, and {what} is {value:.1%}."
+        if recipe.strict:
+            warnings = (it.message for it in stats.notices if it.level == "warning")
+            yield from (f"--strict allows no warning: {message}" for message in warnings)
 
 
 def _measures(stats: OutputStats, earlier: OutputStats | None) -> dict[str, tuple[str, float]]:
-    left_out = stats.records_read - stats.records_kept - stats.rejected.get(Reason.SAMPLED_OUT, 0)
+    on_request = sum(stats.rejected.get(it, 0) for it in (Reason.SAMPLED_OUT, Reason.FILTERED))
+    left_out = stats.records_read - stats.records_kept - on_request
+    share_left_out = ("the share of records left out", left_out / stats.records_read)
     measures = {
-        "max_reject_rate": ("the share of records left out", left_out / stats.records_read),
+        "max_left_out_share": share_left_out,
+        "max_reject_rate": share_left_out,
         "max_truncated_share": ("the share of rows cut", stats.truncated_share),
     }
     if earlier:

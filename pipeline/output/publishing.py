@@ -62,7 +62,7 @@ def _fingerprint(tokenized: TokenizedUnits, plan: Plan) -> str:
     given, defaults = recorded(plan.recipe), recorded(Recipe())
     shaping = [name for name in given if declarations()[name].shapes_output]
     options = {name: given[name] for name in shaping if given[name] != defaults[name]}
-    units = [(redact(unit.input.file.url), unit.id.key) for unit in tokenized.units]
+    units = [(*unit.input.names, unit.id.key) for unit in tokenized.units]
     return fingerprint(options, units, plan.evaluation.fingerprint)
 
 

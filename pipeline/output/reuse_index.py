@@ -40,10 +40,12 @@ class ReuseIndex(msgspec.Struct, rename=_STORED_NAMES):
 
     def knows(self, inputs: Iterable[Input]) -> bool:
         """Whether the last run read all of these, as they are now."""
-        return all(signature(input) in self.keys for input in inputs if input.file.size)
+        return all(signature(input) in self.keys for input in inputs)
 
 
 def signature(input: Input) -> str | None:
     """The same for two inputs only if they hold the same records. None where that is unknown."""
-    file = input.file
-    return fingerprint(file.url, file.size, file.identity, input.columns) if file.identity else None
+    if not all(file.identity for file in input.files):
+        return None
+    states = (part for file in input.files for part in (file.url, file.size, file.identity))
+    return fingerprint(*states, input.settings)

@@ -90,7 +90,7 @@ def plan_for_workers(plan: Plan, runner: Runner) -> WorkerPlan:
             storage.write(join(folder, name), storage.read(join(staged.folder, name)))
         staged = msgspec.structs.replace(staged, folder=folder)
     return WorkerPlan(
-        inputs=plan.inputs.files,
+        inputs=plan.inputs.grouped,
         reading=plan.reading,
         staged=staged,
         rules=replace(plan.rules, encoder=qualification.encoder),

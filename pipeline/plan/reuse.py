@@ -59,7 +59,7 @@ def _unchanged_units(
 ) -> Iterator[UnitId]:
     if index.settings_hash != plan.settings_hash:
         return
-    for input in plan.inputs.files:
+    for input in plan.inputs.grouped:
         keys = index.keys.get(signature(input) or "", [])
         if all(key in usable for key in keys):
             yield from (UnitId(input.position, number, key) for number, key in enumerate(keys))

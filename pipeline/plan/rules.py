@@ -9,7 +9,7 @@ from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.staged import StagedTokenizer
-from tokenloom.transforms.storage import Storage
+from tokenloom.transforms.storage import Storage, canonical_url
 from tokenloom.transforms.tokenize import check_rules
 
 
@@ -19,7 +19,7 @@ def resolve_tokenizer(recipe: Recipe, storage: Storage) -> StagedTokenizer:
     return stage_tokenizer(
         recipe.tokenizer,
         storage,
-        chat_template=recipe.chat_template,
+        chat_template=recipe.chat_template and canonical_url(recipe.chat_template),
         eos_token=recipe.eos_token,
         revision=recipe.revision,
         trust_remote_code=recipe.trust_remote_code,

@@ -36,7 +36,7 @@ def survey(plan: Plan, earlier: ReuseIndex, runner: Runner) -> Plan:
 def _finding(
     question: str, find: Callable[[], Finding], plan: Plan, earlier: ReuseIndex
 ) -> tuple[str, Finding]:
-    signatures = [signature(input) for input in plan.inputs.files]
+    signatures = [signature(input) for input in plan.inputs.grouped]
     key = fingerprint(question, plan.settings_hash, signatures)
     is_known = all(signatures) and key in earlier.surveys
     return key, cast(Finding, earlier.surveys[key]) if is_known else find()

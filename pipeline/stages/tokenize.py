@@ -9,7 +9,7 @@ from itertools import chain
 import msgspec
 
 from tokenloom.pipeline import graph
-from tokenloom.pipeline.output.draft import TRAIN, Draft, DraftShard, source_names, stats_of
+from tokenloom.pipeline.output.draft import Draft, DraftShard, source_names, stats_of
 from tokenloom.pipeline.output.manifest import SourceStats
 from tokenloom.pipeline.output.workspace import Workspace
 from tokenloom.pipeline.parallel import streamed
@@ -22,8 +22,15 @@ from tokenloom.transforms.core.notices import Notice
 from tokenloom.transforms.core.rejects import Reject
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.statistics import Statistics
-from tokenloom.transforms.core.units import Input, UnitFile, UnitId, UnitResult, UnitStore
-from tokenloom.transforms.storage import redact
+from tokenloom.transforms.core.units import (
+    TRAIN,
+    Input,
+    UnitFile,
+    UnitId,
+    UnitResult,
+    UnitStore,
+    locate,
+)
 from tokenloom.transforms.tokenize import RecordTokenizer
 
 
@@ -63,9 +70,9 @@ class TokenizedUnits:
         """In input order, with their files and true lines."""
         for unit in self.units:
             if unit.result.counts.rejected:
-                file = redact(unit.input.file.url)
+                names = unit.input.names
                 for reject in sorted(self.store.rejects(unit.id.key), key=lambda r: r.line):
-                    line = reject.line + unit.line_offset
+                    file, line = locate(names, reject.line + unit.line_offset)
                     yield msgspec.structs.replace(reject, file=file, line=line)
 
 
@@ -73,7 +80,7 @@ def tokenize(plan: Plan, workspace: Workspace, runner: Runner) -> TokenizedUnits
     """Runs the main job on the inputs that have changed, if there are any."""
     reusable = find_reusable(plan, workspace)
     unchanged = {unit.input for unit in reusable.unchanged}
-    to_read = [it for it in plan.inputs.files if it.position not in unchanged and it.file.size]
+    to_read = [it for it in plan.inputs.grouped if it.position not in unchanged]
     if not to_read:
         units = _in_order(reusable.unchanged, [], reusable, plan)
         return TokenizedUnits(list(units), plan.store, Statistics())
@@ -116,7 +123,7 @@ def _in_order(
             position, offset = unit.input, 0
         new_url = plan.store.url(unit.key, UnitFile.SHARD) if result.shard else None
         yield TokenizedUnit(
-            input=plan.inputs.files[position],
+            input=plan.inputs.grouped[position],
             id=unit,
             result=result,
             shard_url=reusable.shard_urls.get(unit.key, new_url),

@@ -13,6 +13,8 @@ from tokenloom.transforms.core.records import RawRecords, Records
 from tokenloom.transforms.core.units import Input, UnitId
 from tokenloom.transforms.normalize import normalize
 from tokenloom.transforms.readers.settings import ReadSettings
+from tokenloom.transforms.readers.small_files import parse_group
+from tokenloom.transforms.shaping import shape
 from tokenloom.transforms.storage import join
 
 
@@ -50,13 +52,18 @@ class SplitFiles(_ReadingTransform):
     def expand(self, inputs: beam.PCollection) -> beam.PCollection:
         reading = self._reading
 
-        def split(input: Input) -> Iterator[tuple[Input, readers.Unit]]:
+        def split(input: Input) -> Iterator[tuple[Input, list[readers.Unit]]]:
             spill = join(reading.spill_folder, str(input.position))
-            for unit in readers.split(input.file, reading.storage, spill, reading.limits):
-                announce(Event(bytes_found=unit.size))
-                yield input, unit
+            units = (
+                unit
+                for file in input.files
+                for unit in readers.split(file, reading.storage, spill, reading.limits)
+            )
+            for together in [list(units)] if input.further_files else ([unit] for unit in units):
+                announce(Event(bytes_found=_size(together)))
+                yield input, together
 
-        return inputs | step(split) | Spread(lambda pair: pair[1].size, self._local_workers)
+        return inputs | step(split) | Spread(lambda pair: _size(pair[1]), self._local_workers)
 
 
 class ReadRecords(_ReadingTransform):
@@ -65,19 +72,23 @@ class ReadRecords(_ReadingTransform):
     def expand(self, units: beam.PCollection) -> Any:
         reading = self._reading
 
-        def read(pair: tuple[Input, readers.Unit]) -> Iterator[Any]:
-            input, unit = pair
-            content = readers.load(unit, reading.storage, reading.limits)
-            key = fingerprint(reading.settings_hash, input.columns, content.digest)
-            place = UnitId(input.position, unit.index, key)
+        def read(pair: tuple[Input, list[readers.Unit]]) -> Iterator[Any]:
+            input, units = pair
+            contents = [readers.load(unit, reading.storage, reading.limits) for unit in units]
+            numbers = {file.url: number for number, file in enumerate(input.files)}
+            digests: list[object] = [content.digest for content in contents]
+            if input.further_files:
+                digests.append([numbers[content.url] for content in contents])
+            key = fingerprint(reading.settings_hash, input.settings, *digests)
+            id = UnitId(input.position, 0 if input.further_files else units[0].index, key)
             if key in reading.reusable:
-                yield beam.TaggedOutput("reused", place)
+                yield beam.TaggedOutput("reused", id)
             else:
-                raw = content.parse()
-                del content
-                yield LoadedUnit(place, input, unit.size, raw.line_count, raw)
+                raw = parse_group(contents, numbers) if input.further_files else contents[0].parse()
+                del contents
+                yield LoadedUnit(id, input, _size(units), raw.line_count, shape(raw, input.shaping))
             # Where the later steps are fused with this one, they have run by now.
-            announce(Event(bytes_done=unit.size))
+            announce(Event(bytes_done=_size(units)))
 
         outputs = units | step(read).with_outputs("reused", main="raw")
         return {"raw": of_units(outputs.raw), "reused": outputs.reused}
@@ -88,6 +99,11 @@ class Normalize(_ReadingTransform):
         task = self._reading.task
 
         def to_records(loaded: LoadedUnit[RawRecords]) -> Iterator[LoadedUnit[Records]]:
-            yield loaded.holding(normalize(loaded.content, loaded.input.columns, task))
+            input = loaded.input
+            yield loaded.holding(normalize(loaded.content, input.columns, task, input.shaping))
 
         return of_units(units | step(to_records))
+
+
+def _size(units: list[readers.Unit]) -> int:
+    return sum(unit.size for unit in units)

@@ -50,7 +50,9 @@ class _TokenizeFn(beam.DoFn):
         with announcing_failure():
             tokenized = self._tokenizer.tokenize(records)
             tokenized = replace(tokenized, metadata=with_hashes(tokenized.metadata, records))
-            statistics = Statistics.of(tokenized.metadata, tokenized.rejects, records.unused_fields)
+            statistics = Statistics.of(
+                tokenized.metadata, tokenized.rejects, records.unused_fields, records.counters
+            )
             if statistics.counts.records_read != len(records.values) + len(records.rejects):
                 raise RuntimeError("a record became neither a row nor a reject")
         report_counters(statistics.counts)

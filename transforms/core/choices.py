@@ -11,6 +11,7 @@ class Task(StrEnum):
     CLASSIFY = auto()
     SEQ2SEQ = auto()
     TEXT = auto()
+    PROMPT = auto()
 
 
 class TruncationMode(StrEnum):
@@ -51,6 +52,12 @@ class Profile(StrEnum):
     TRL = auto()
     LLAMA_FACTORY = "llama-factory"
     MEGATRON = auto()
+    LOSS_MASK = "loss-mask"
+
+
+class Pairs(StrEnum):
+    BEST_WORST = auto()
+    ALL = auto()
 
 
 class MixBy(StrEnum):

@@ -18,6 +18,8 @@ class RawRecords:
     rejects: list[Reject]
     # What the next unit of the file adds to its line numbers.
     line_count: int
+    # How often the reader met something that a notice tells of, by the notice's code.
+    counters: dict[str, int] = field(default_factory=dict)
 
 
 class Message(TypedDict):
@@ -45,6 +47,11 @@ class Conversation(msgspec.Struct, frozen=True, gc=False):
     # Positions of the messages that are context only: those with a `weight` of 0, and the
     # assistant's turns inside a `prompt`.
     untrained: frozenset[int] = frozenset()
+    # Stretches inside trained turns that carry no loss, in order: the message's position, then
+    # the first character of its content and the one after the last.
+    untrained_ranges: tuple[tuple[int, int, int], ...] = ()
+    # The record's own variables for the chat template. They win over the recipe's.
+    template_arguments: dict[str, Any] | None = None
 
 
 class Pair(msgspec.Struct, frozen=True, gc=False):
@@ -53,6 +60,18 @@ class Pair(msgspec.Struct, frozen=True, gc=False):
 
     chosen: Completion | Conversation
     rejected: Completion | Conversation
+
+
+class Ranking(msgspec.Struct, frozen=True, gc=False):
+    """Several pairs from the scored candidates of one prompt. Each gives a row."""
+
+    pairs: tuple[Pair, ...]
+
+
+class Prompt(msgspec.Struct, frozen=True, gc=False):
+    """What a model is to continue: plain text, or a chat that waits for the assistant's turn."""
+
+    request: str | Conversation
 
 
 class Judged(msgspec.Struct, frozen=True, gc=False):
@@ -72,7 +91,7 @@ class Document(msgspec.Struct, frozen=True, gc=False):
     text: str
 
 
-Record = Completion | Conversation | Pair | Judged | LabelledText | Document
+Record = Completion | Conversation | Pair | Ranking | Prompt | Judged | LabelledText | Document
 
 
 @dataclass(frozen=True)
@@ -83,3 +102,5 @@ class Records:
     lines: list[int]
     rejects: list[Reject] = field(default_factory=list)
     unused_fields: frozenset[str] = frozenset()
+    # Those of the raw records, and any that normalizing added.
+    counters: dict[str, int] = field(default_factory=dict)

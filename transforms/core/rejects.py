@@ -15,6 +15,9 @@ class Reason(StrEnum):
     NOT_AN_OBJECT = auto()
     RECORD_TOO_LARGE = auto()
     NESTED_TOO_DEEP = auto()
+    # The user's own code failed on it.
+    MAP_ERROR = auto()
+    EXPRESSION_ERROR = auto()
     # The record is not an example.
     UNKNOWN_LAYOUT = auto()
     WRONG_TASK = auto()
@@ -42,6 +45,7 @@ class Reason(StrEnum):
     NEAR_DUPLICATE = auto()
     CONTAMINATED = auto()
     SAMPLED_OUT = auto()
+    FILTERED = auto()
 
 
 NOT_FAULTY = frozenset(
@@ -52,6 +56,7 @@ NOT_FAULTY = frozenset(
         Reason.NEAR_DUPLICATE,
         Reason.CONTAMINATED,
         Reason.SAMPLED_OUT,
+        Reason.FILTERED,
     }
 )
 

@@ -7,6 +7,7 @@ from tokenloom.transforms.core.choices import (
     Compat,
     EncoderChoice,
     Overflow,
+    Pairs,
     SpecialTokens,
     Task,
     TrainOn,
@@ -36,3 +37,22 @@ class Rules:
     date: str | None = None
     # A string label becomes its position here.
     labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shaping:
+    """The options that change a record before it is tokenized. Each source may have its own."""
+
+    # The function of `--map`, packed so that any worker can load it.
+    map: bytes | None = None
+    where: str | None = None
+    # Pairs of a field and its template, in the order in which they are applied.
+    set: tuple[tuple[str, str], ...] = ()
+    ignored_fields: tuple[str, ...] = ()
+    system: str | None = None
+    prompt_format: str | None = None
+    pairs: Pairs = Pairs.BEST_WORST
+    min_margin: float = 0.0
+
+
+NO_SHAPING = Shaping()

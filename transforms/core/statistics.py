@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
@@ -66,10 +66,16 @@ class Statistics(msgspec.Struct, kw_only=True):
     lengths: dict[str, Histogram] = {}
     labels: Histogram = {}
     unused_fields: set[str] = set()
+    # As in `Records.counters`.
+    counters: dict[str, int] = {}
 
     @classmethod
     def of(
-        cls, metadata: "pa.Table", rejects: Iterable[Reject], unused_fields: Iterable[str] = ()
+        cls,
+        metadata: "pa.Table",
+        rejects: Iterable[Reject],
+        unused_fields: Iterable[str] = (),
+        counters: Mapping[str, int] | None = None,
     ) -> "Statistics":
         import numpy as np
 
@@ -91,6 +97,7 @@ class Statistics(msgspec.Struct, kw_only=True):
             lengths={name: _histogram(metadata[fact]) for name, fact in LENGTHS.items()},
             labels=_histogram(metadata["label"]),
             unused_fields=set(unused_fields),
+            counters=dict(counters or {}),
         )
 
     @classmethod
@@ -106,6 +113,7 @@ class Statistics(msgspec.Struct, kw_only=True):
             _add_histogram(self.lengths.setdefault(name, {}), histogram)
         _add_histogram(self.labels, other.labels)
         self.unused_fields |= other.unused_fields
+        self.counters = dict(Counter(self.counters) + Counter(other.counters))
 
 
 def percentile(histogram: Histogram, percent: float) -> int:

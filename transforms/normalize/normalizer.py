@@ -5,6 +5,7 @@ from contextlib import suppress
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.records import Completion, Conversation, RawRecords, Record, Records
 from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
 from tokenloom.transforms.normalize.content import media_reject
 from tokenloom.transforms.normalize.layout import Raw
 from tokenloom.transforms.normalize.layouts.preference import prompt_is_inferred
@@ -23,7 +24,9 @@ _MOST_MATCHES = 1024
 _MEDIA_REMEDY = " If the text stands without it, add --column media="
 
 
-def normalize(raw: RawRecords, columns: Columns, task: Task) -> Records:
+def normalize(
+    raw: RawRecords, columns: Columns, task: Task, shaping: Shaping = NO_SHAPING
+) -> Records:
     """Every record ends in `values` or in `rejects`, which also keeps those of `raw`."""
     reader = RecordReader(columns, task)
     values, lines, rejects = [], [], list(raw.rejects)
@@ -34,7 +37,7 @@ def normalize(raw: RawRecords, columns: Columns, task: Task) -> Records:
         except Rejected as rejected:
             rejects.append(rejected.at(line))
     rejects.sort(key=lambda reject: reject.line)
-    return Records(values, lines, rejects, reader.unused_fields())
+    return Records(values, lines, rejects, reader.unused_fields(), dict(raw.counters))
 
 
 class RecordReader:

@@ -15,6 +15,8 @@ from tokenloom.transforms.core.records import (
     Judged,
     LabelledText,
     Pair,
+    Prompt,
+    Ranking,
     Record,
 )
 from tokenloom.transforms.postprocess.exchange.tables import Hashes
@@ -135,6 +137,11 @@ def _texts(record: Record, with_preamble: bool) -> list[str]:
     if isinstance(record, Pair):
         chosen = _texts(record.chosen, with_preamble)
         return chosen + [t for t in _texts(record.rejected, with_preamble) if t not in chosen]
+    if isinstance(record, Ranking):
+        return list(dict.fromkeys(t for pair in record.pairs for t in _texts(pair, with_preamble)))
+    if isinstance(record, Prompt):
+        request = record.request
+        return [request] if isinstance(request, str) else _texts(request, with_preamble)
     if isinstance(record, Judged):
         return _texts(record.example, with_preamble)
     if isinstance(record, LabelledText):

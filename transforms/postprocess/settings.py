@@ -31,7 +31,8 @@ class StoredUnit:
     shard_url: str
     # Its name under the recipe's `sources`.
     source: str | None
-    file: str
+    # Several where it is a group of small files. `locate` gives the file of a line.
+    files: tuple[str, ...]
     line_offset: int
     # How many records of its source gave rows before it, and how many of its own did.
     records_before: int

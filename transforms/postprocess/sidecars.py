@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from tokenloom.transforms.core.choices import Role, Task
+from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.records import RawRecords
-from tokenloom.transforms.core.units import UnitStore
+from tokenloom.transforms.core.units import Input, UnitStore
 from tokenloom.transforms.normalize import normalize
 from tokenloom.transforms.normalize.roles import find_key, lift_nested
 from tokenloom.transforms.postprocess.decontaminate import Evaluation
@@ -97,10 +97,12 @@ class Annotator:
     evaluation_url: str
     carry: tuple[str, ...]
 
-    def annotate(self, key: str, raw: RawRecords, columns: dict[Role, str], task: Task) -> None:
+    def annotate(self, key: str, raw: RawRecords, input: Input, task: Task) -> None:
         # Two records can share a line, so their positions stand in for the lines.
         positions = list(range(len(raw.values)))
-        records = normalize(RawRecords(raw.values, positions, [], 0), columns, task)
+        records = normalize(
+            RawRecords(raw.values, positions, [], 0), input.columns, task, input.shaping
+        )
         originals = [raw.values[position] for position in records.lines]
         makers: dict[str | None, Callable[[], pa.Table]] = {
             self.sidecars.overlaps: lambda: self._evaluation.overlaps(records.values),

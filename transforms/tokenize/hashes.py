@@ -12,6 +12,8 @@ from tokenloom.transforms.core.records import (
     Conversation,
     Judged,
     Pair,
+    Prompt,
+    Ranking,
     Record,
     Records,
 )
@@ -50,6 +52,11 @@ def prompt_of(record: Record) -> str:
         return record.prompt.strip() or record.answer.strip()
     if isinstance(record, Pair):
         return prompt_of(record.chosen)
+    if isinstance(record, Ranking):
+        return prompt_of(record.pairs[0])
+    if isinstance(record, Prompt):
+        request = record.request
+        return request.strip() if isinstance(request, str) else prompt_of(request)
     if isinstance(record, Judged):
         return prompt_of(record.example)
     return record.text.strip()

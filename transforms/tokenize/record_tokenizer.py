@@ -1,14 +1,14 @@
 """Tokenizes the records of a unit, batch by batch, so that each is in a row or in a reject."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.transforms.core.choices import EncoderChoice, Task
+from tokenloom.transforms.core.choices import EncoderChoice
 from tokenloom.transforms.core.errors import printable
 from tokenloom.transforms.core.ragged import Ints, ints
 from tokenloom.transforms.core.records import Records
@@ -20,23 +20,10 @@ from tokenloom.transforms.encoders.encoder import EncodeError, Mismatch, Unsuppo
 from tokenloom.transforms.encoders.loading import TextEncoder, load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import Storage
-from tokenloom.transforms.tokenize.batch import Built, Example, RowMaker
-from tokenloom.transforms.tokenize.tasks.classify import Classify
-from tokenloom.transforms.tokenize.tasks.dpo_compat import DpoCompat
-from tokenloom.transforms.tokenize.tasks.preference import Preference
+from tokenloom.transforms.tokenize.batch import Built, Example
+from tokenloom.transforms.tokenize.tasks import row_maker
 from tokenloom.transforms.tokenize.tasks.schema import row_schema
-from tokenloom.transforms.tokenize.tasks.seq2seq import Seq2Seq
-from tokenloom.transforms.tokenize.tasks.sft import Kto, Sft
-from tokenloom.transforms.tokenize.tasks.text import Text
 
-_ROW_MAKERS: dict[Task, Callable[[TextEncoder, Rules], RowMaker]] = {
-    Task.SFT: Sft,
-    Task.PREFERENCE: Preference,
-    Task.KTO: Kto,
-    Task.CLASSIFY: Classify,
-    Task.SEQ2SEQ: Seq2Seq,
-    Task.TEXT: Text,
-}
 # Enough to make the cost of a NumPy call vanish, and little enough for the reference encoder,
 # which holds some hundred bytes for each token.
 BATCH_CHARACTERS = 1 << 20
@@ -80,9 +67,7 @@ class _Batch:
 
 class _Batcher:
     def __init__(self, codec: TextEncoder, rules: Rules) -> None:
-        self._maker: RowMaker = (DpoCompat if rules.compat else _ROW_MAKERS[rules.task])(
-            codec, rules
-        )
+        self._maker = row_maker(codec, rules)
         self._schema = row_schema(codec.staged, rules)
         self._encoder_name = codec.encoder.name
 

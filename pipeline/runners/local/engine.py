@@ -51,9 +51,6 @@ def _import_beam() -> None:
     import apache_beam.runners.portability.fn_api_runner.fn_runner  # noqa: F401
 
     sys.meta_path.remove(connectors)
-    import tokenloom.pipeline.graph
-    import tokenloom.transforms.beam.read
-    import tokenloom.transforms.beam.tokenize
     import tokenloom.transforms.beam.write  # noqa: F401
 
     # A unit is a great many new objects without cycles, which the collector would scan in vain.

@@ -14,6 +14,7 @@ from tokenloom.transforms.core.notices import Notice, note
 from tokenloom.transforms.core.rejects import Reason, Reject
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.statistics import Counts, Statistics
+from tokenloom.transforms.core.units import locate
 from tokenloom.transforms.postprocess.exchange.tables import read_table
 from tokenloom.transforms.postprocess.mix import Quota
 from tokenloom.transforms.postprocess.selection import LEFT_OUT, Portion, Selection
@@ -55,7 +56,8 @@ class Accounts:
         for unit in self.tokenized.units:
             earlier = TokenizedUnits([unit], self.tokenized.store, Statistics()).rejects()
             later = self._left_out(*next(chosen)) if unit.shard_url else ()
-            yield from heapq.merge(earlier, later, key=lambda reject: reject.line)
+            order = {name: number for number, name in enumerate(unit.input.names)}
+            yield from heapq.merge(earlier, later, key=lambda it: (order[it.file or ""], it.line))
 
     def notices(self) -> Iterator[Notice]:
         sides = {part for _, choice in self.chosen for part in Portion if choice.extents[part].rows}
@@ -115,7 +117,8 @@ class Accounts:
         for batch in verdicts.select(names).to_batches(_VERDICTS_AT_A_TIME):
             for line, code, *match in zip(*batch.to_pydict().values(), strict=True):
                 reason = REASONS[code]
-                yield Reject(line, reason, self._detail(unit, reason, *match), unit.file)
+                file, line = locate(unit.files, line)
+                yield Reject(line, reason, self._detail(unit, reason, *match), file)
 
     def _detail(self, unit: StoredUnit, reason: Reason, match: int, line: int, measure: int) -> str:
         if reason is Reason.SAMPLED_OUT:
@@ -128,7 +131,8 @@ class Accounts:
             )
             return f"It {shared} {self.evaluation_files[match]}, line {line}."
         likeness = "the same as" if reason is Reason.DUPLICATE else f"about {measure}% like"
-        return f"It is {likeness} {self.chosen[match][0].file}, line {line}."
+        file, line = locate(self.chosen[match][0].files, line)
+        return f"It is {likeness} {file}, line {line}."
 
 
 def _rejects_of(counts: Counts) -> Counts:

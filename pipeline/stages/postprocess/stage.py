@@ -7,7 +7,7 @@ from functools import partial
 from tokenloom.pipeline import graph
 from tokenloom.pipeline.options.loading import suggestion
 from tokenloom.pipeline.options.recipe import Recipe, Source
-from tokenloom.pipeline.output.draft import TRAIN, Draft, DraftShard
+from tokenloom.pipeline.output.draft import Draft, DraftShard
 from tokenloom.pipeline.plan.plan import Plan
 from tokenloom.pipeline.plan.postprocess_checks import is_mixed, wants_postprocess
 from tokenloom.pipeline.runners.job import Job, Runner
@@ -19,7 +19,7 @@ from tokenloom.pipeline.stages.postprocess.sidecars import (
 from tokenloom.pipeline.stages.tokenize import TokenizedUnits, draft_of_units
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.core.notices import note
-from tokenloom.transforms.core.units import UnitFile
+from tokenloom.transforms.core.units import TRAIN, UnitFile
 from tokenloom.transforms.postprocess.exchange.shard_assignment import (
     PROVENANCE,
     SHARDS,
@@ -103,7 +103,7 @@ def _stored_units(tokenized: TokenizedUnits) -> Iterator[StoredUnit]:
             key=unit.id.key,
             shard_url=shard_url,
             source=source,
-            file=redact(unit.input.file.url),
+            files=unit.input.names,
             line_offset=unit.line_offset,
             records_before=records[source],
             records=kept,

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.transforms.core.ragged import Ints, offsets_of, ragged
+from tokenloom.transforms.core.units import FILE_SHIFT
 from tokenloom.transforms.postprocess.exchange.encoding import decode_rows, encode_rows
 from tokenloom.transforms.postprocess.exchange.tables import TO, read_table
 from tokenloom.transforms.postprocess.pack import best_fit_decreasing, packed
@@ -180,10 +181,12 @@ class ShardAssigner:
         self, unit: StoredUnit, metadata: pa.Table
     ) -> Iterator[tuple[str, pa.Array]]:
         if self.settings.provenance:
-            names = (
-                pa.repeat(name, len(metadata)) for name in (unit.source or unit.file, unit.file)
-            )
-            yield from zip(PROVENANCE, (*names, metadata["line"]), strict=True)
+            lines = metadata["line"].to_numpy()
+            numbers = lines >> FILE_SHIFT if len(unit.files) > 1 else np.zeros_like(lines)
+            files = pa.array(unit.files).take(numbers)
+            sources = pa.repeat(unit.source, len(lines)) if unit.source else files
+            columns = sources, files, pa.array(lines - (numbers << FILE_SHIFT))
+            yield from zip(PROVENANCE, columns, strict=True)
         if kind := self.settings.sidecars.carried:
             texts = self.settings.stored(unit, kind).take(metadata["record"])
             yield from carried_columns(texts, self.carried)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.transforms.core.ragged import Flags
-from tokenloom.transforms.core.records import Pair
+from tokenloom.transforms.core.records import Pair, Ranking
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
@@ -21,8 +21,9 @@ class Preference:
         self._codec = codec
         self._answers = Answers(codec, rules)
 
-    def draft(self, record: Pair) -> Sequence[Example]:
-        return (Example(draft_pair(self._answers.marker, record)),)
+    def draft(self, record: Pair | Ranking) -> Sequence[Example]:
+        pairs = record.pairs if isinstance(record, Ranking) else (record,)
+        return [Example(draft_pair(self._answers.marker, pair)) for pair in pairs]
 
     def build(self, examples: Sequence[Example]) -> Built:
         refusals = Refusals()

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from benchmarks import mixing_quality
+from benchmarks.suites import mixing_quality
 from tests.pipeline.running import sums, write_jsonl
 from tests.pipeline.stages.postprocess.outputs import exchange, rejects, rows
 from tokenloom.transforms.core.errors import TokenloomError

@@ -1,6 +1,6 @@
 """How well decontamination and near-duplicate removal find what was planted in real files.
 
-python benchmarks/mixing_quality.py FOLDER
+python benchmarks/suites/mixing_quality.py FOLDER
 
 FOLDER holds gsm8k_train.jsonl, gsm8k_test.jsonl and alpaca_en_demo.json.
 """

@@ -1,0 +1,1 @@
+"""One file for each group of tables in docs/benchmarks.md."""

@@ -1,0 +1,28 @@
+"""Reads a group of small files as one unit."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.units import FILE_SHIFT
+from tokenloom.transforms.readers.units import UnitBytes
+
+
+def parse_group(contents: Sequence[UnitBytes], numbers: Mapping[str, int]) -> RawRecords:
+    """`numbers` has each file's place in the group. It goes into the lines, for `locate`."""
+    group = RawRecords([], [], [], 0)
+    offsets = {url: number << FILE_SHIFT for url, number in numbers.items()}
+    counters: Counter[str] = Counter()
+    for content in contents:
+        raw, offset = content.parse(), offsets[content.url]
+        group.values.extend(raw.values)
+        group.lines.extend(line + offset for line in raw.lines)
+        group.rejects.extend(
+            msgspec.structs.replace(it, line=it.line + offset) for it in raw.rejects
+        )
+        counters.update(raw.counters)
+        offsets[content.url] += raw.line_count
+    group.counters.update(counters)
+    return group
