@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.servers import bucket, gs_port, s3_port  # noqa: F401
+from tokenloom.pipeline import api
 
 # Cloud clients otherwise look for credentials at the metadata address.
 os.environ["NO_GCE_CHECK"] = "true"
@@ -14,6 +15,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"data", "bucket", "gs_port", "s3_port"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real public files, which are not ours to commit."""
@@ -21,3 +28,51 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("TOKENLOOM_TEST_DATA does not name the folder of real files")
     return Path(folder)
+
+
+class InThisProcess:
+    """Beam's local engine without the seconds that a new process takes to start."""
+
+    is_local = True
+
+    def __init__(self):
+        self.titles = []
+        self.is_on = True
+
+    def warm_up(self):
+        pass
+
+    def run(self, job):
+        import apache_beam as beam
+        from apache_beam.options.pipeline_options import PipelineOptions
+        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+        self.titles.append(job.title)
+        with beam.Pipeline(FnApiRunner(), PipelineOptions([])) as pipeline:
+            job.graph(pipeline, 1)
+
+    def close(self):
+        pass
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_engine():
+    """Takes every run that gives neither `workers` nor `beam_options`."""
+    engine, choose = InThisProcess(), api.choose_runner
+
+    def choose_runner(recipe, *others):
+        is_own = recipe.workers or recipe.beam_options or not engine.is_on
+        return choose(recipe, *others) if is_own else engine
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(api, "choose_runner", choose_runner)
+        yield engine
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(shared_engine, request):
+    """That engine, with the titles of this test's jobs. The mark `own_engine` switches it off."""
+    shared_engine.titles.clear()
+    shared_engine.is_on = not request.node.get_closest_marker("own_engine")
+    yield shared_engine
+    shared_engine.is_on = True

@@ -12,7 +12,7 @@ from tokenloom.pipeline.options.loading import load_recipe
 @pytest.mark.parametrize(("wanted", "has_options"), [(["--help"], False), (["preview"], True)])
 def test_the_options_are_loaded_only_for_a_command_and_nothing_heavy_ever(wanted, has_options):
     program = (
-        "import sys; from tokenloom.pipeline.arguments import build_parsers; "
+        "import sys; from tokenloom.pipeline.cli.arguments import build_parsers; "
         f"build_parsers({wanted}); print(*sys.modules)"
     )
     line = [sys.executable, "-c", program]

@@ -9,9 +9,9 @@ import pytest
 from tests.models import GPT2
 from tests.pipeline.outputs import PLAIN, chat
 from tests.pipeline.running import write_jsonl
+from tokenloom.pipeline.notices.of_output import notices_of_output
 from tokenloom.pipeline.output.folder import Output
 from tokenloom.pipeline.output.manifest import Lengths
-from tokenloom.pipeline.report.notices import warnings_about
 
 
 def test_the_summary_says_what_was_made_and_what_was_decided(cli, tmp_path):
@@ -68,9 +68,10 @@ def test_a_warning_begins_at_its_threshold_and_has_a_remedy(
     sound = type(output.stats())(records_read=100, tokens=4000, lengths=lengths)
 
     def warnings(value):
-        return list(
-            warnings_about(output.manifest, msgspec.structs.replace(sound, **{figure: value}))
+        notices = notices_of_output(
+            output.manifest, msgspec.structs.replace(sound, **{figure: value})
         )
+        return [notice.message for notice in notices if notice.level == "warning"]
 
     assert warnings(harmless) == []
     (warning,) = warnings(harmful)

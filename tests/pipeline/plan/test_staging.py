@@ -79,8 +79,8 @@ def test_the_staged_folder_is_what_auto_tokenizer_loads(name):
 
 def test_a_warm_run_works_offline_and_imports_no_transformers():
     program = (
-        "import sys; from tokenloom.pipeline import staging, staging_source;"
-        "staging_source.COMMIT_LIFETIME_SECONDS = 0; staging._export = None;"
+        "import sys; from tokenloom.pipeline.plan.tokenizer import source, staging;"
+        "source.COMMIT_LIFETIME_SECONDS = 0; staging._export = None;"
         f"print(staging.stage_tokenizer({GPT2!r}, staging.Storage()).fingerprint);"
         "print('transformers' in sys.modules)"
     )
