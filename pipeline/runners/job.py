@@ -1,12 +1,13 @@
 """A job, the runner that takes it, and the folder through which its results come back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import msgspec
 
 from tokenloom.transforms.core.statistics import Statistics
+from tokenloom.transforms.core.units import Input
 from tokenloom.transforms.storage import Storage, join
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ class Job:
     graph: Callable[["Pipeline", int | None], None]
     # Fills a local worker's caches while Beam is still building the graph.
     preload: Callable[[], object] | None = None
+    # Where it reads only some of the run's inputs: a local runner starts workers for these alone.
+    reads: Sequence[Input] | None = None
 
 
 class Runner(Protocol):
