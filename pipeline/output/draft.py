@@ -19,10 +19,22 @@ from tokenloom.transforms.writers.shards import WrittenShard
 
 
 @dataclass(frozen=True)
+class DraftOrigins:
+    """A shard's origins file, as `encode_origins` describes it."""
+
+    url: str
+    sha256: str
+    # For a unit's own shard, whose file says neither which input it is nor where in that it begins.
+    input: int | None = None
+    line_offset: int = 0
+
+
+@dataclass(frozen=True)
 class DraftShard:
     url: str
     split: str
     written: WrittenShard
+    origins: DraftOrigins | None = None
 
 
 @dataclass(frozen=True)

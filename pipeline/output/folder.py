@@ -1,5 +1,6 @@
 """A finished output, opened for reading."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -58,7 +59,7 @@ class Output:
                     f"{LATEST} names {redact(url)}, which has no {MANIFEST}. "
                     f"Run tokenloom refresh, or write another version's name into {LATEST}."
                 ) from None
-            raise NoOutput(
+            raise removed_version(url, storage) or NoOutput(
                 f"{redact(url)} has no {MANIFEST}, so it is not a finished output. "
                 "Name the folder that a run wrote with --output."
             ) from None
@@ -103,6 +104,23 @@ def latest_version(root: str, storage: Storage) -> str | None:
             "Write the name of one of the dated folders beside it there."
         )
     return name
+
+
+def removed_version(folder: str, storage: Storage) -> NoOutput | None:
+    """The error for a reader of `folder`, if that is a version which has been removed."""
+    root, _, name = folder.rpartition("/")
+    if not VERSION_NAME.fullmatch(name):
+        return None
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        storage.stat(join(folder, MANIFEST))
+        return None
+    if not (latest := latest_version(root, storage)):
+        return None
+    return NoOutput(
+        f"The version {name} is no longer in {redact(root)}: `keep` or `tokenloom purge` removed "
+        f"it. The current one is {latest}. To hold a version while it is read, use "
+        f"`tokenloom pin {redact(root)} VERSION`, or raise `keep`."
+    )
 
 
 def _decode(data: bytes, kind: type[T], url: str) -> T:

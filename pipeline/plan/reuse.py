@@ -44,7 +44,7 @@ def _complete_results(workspace: Workspace) -> dict[str, UnitResult]:
     keys = [key for key in candidates if has(key, UnitFile.RESULT)]
     known = workspace.reuse_index.unit_results
     results = [known[key] for key in keys if key in known]
-    results += in_parallel(workspace.store.result, [key for key in keys if key not in known])
+    results += filter(None, in_parallel(workspace.store.result, set(keys) - known.keys()))
     return {
         result.key: result
         for result in results

@@ -23,7 +23,6 @@ from tokenloom.transforms.core.rejects import Reject
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.statistics import Statistics
 from tokenloom.transforms.core.units import (
-    TRAIN,
     Input,
     UnitFile,
     UnitId,
@@ -102,7 +101,7 @@ def tokenize(plan: Plan, workspace: Workspace, runner: Runner) -> TokenizedUnits
 def draft_of_units(tokenized: TokenizedUnits, rules: Rules) -> Draft:
     """One shard for each unit, as the first stage wrote it."""
     shards = [
-        DraftShard(unit.shard_url, TRAIN, unit.result.shard)
+        DraftShard(unit.shard_url, unit.input.split, unit.result.shard)
         for unit in tokenized.units
         if unit.shard_url and unit.result.shard
     ]

@@ -1,9 +1,11 @@
 """What the driver and the workers tell each other about units, and where a unit's results live."""
 
+import hashlib
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -13,10 +15,15 @@ from tokenloom.transforms.core.rejects import Reject
 from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
 from tokenloom.transforms.core.statistics import Counts, Statistics
 from tokenloom.transforms.storage import File, Storage, join, redact
+from tokenloom.transforms.writers.arrow import arrow_stream
 from tokenloom.transforms.writers.shards import WrittenShard
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    import pyarrow as pa
 
+    from tokenloom.transforms.core.rows import Tokenized
+
+T = TypeVar("T")
 
 TRAIN = "train"
 # In a group of small files, a line's high bits say which file it is in.
@@ -70,20 +77,26 @@ class UnitId(msgspec.Struct, frozen=True, order=True):
 
 
 class UnitResult(msgspec.Struct, frozen=True, kw_only=True):
-    """What became of a unit. It does not say where the unit stood, so it serves any place."""
+    """The outcome of tokenizing a unit. It has no position, so it holds if the unit moves."""
 
     key: str
     line_count: int
     counts: Counts
     shard: WrittenShard | None
     encoder: str
+    # The fast encoder failed its audit, and the reference encoder made the rows.
     redone: bool
+    # The SHA-256 of each of its files but the shard and this one, by `UnitFile`.
+    checksums: dict[str, str] = {}
+    # See `encode_checked`.
+    crc: bytes = b""
 
 
 class UnitFile(StrEnum):
     """The files of one unit, by the suffixes of released outputs. The result is written last."""
 
     SHARD = auto()
+    ORIGINS = auto()
     ROW_METADATA = "facts"
     REJECTS = auto()
     STATISTICS = "tally"
@@ -100,13 +113,44 @@ class UnitStore:
     def url(self, key: str, kind: str) -> str:
         return join(self.folder, f"{key}.{kind}")
 
+    def save(
+        self,
+        key: str,
+        line_count: int,
+        tokenized: "Tokenized",
+        statistics: Statistics,
+        shard: WrittenShard | None,
+    ) -> UnitResult:
+        """Writes the files of a unit whose shard is written. Its rejects go through `write`."""
+        contents: dict[str, Any] = {UnitFile.STATISTICS: msgspec.msgpack.encode(statistics)}
+        if shard:
+            contents[UnitFile.ROW_METADATA] = arrow_stream(tokenized.metadata, compression="zstd")
+            contents[UnitFile.ORIGINS] = encode_origins(tokenized.metadata)
+        for kind, content in contents.items():
+            self.storage.write(self.url(key, kind), memoryview(content))
+        if tokenized.rejects:
+            contents[UnitFile.REJECTS] = msgspec.msgpack.encode(tokenized.rejects)
+        result = UnitResult(
+            key=key,
+            line_count=line_count,
+            counts=statistics.counts,
+            shard=shard,
+            encoder=tokenized.encoder,
+            redone=tokenized.redone,
+            checksums={str(kind): hashlib.sha256(it).hexdigest() for kind, it in contents.items()},
+        )
+        self.storage.write(self.url(key, UnitFile.RESULT), encode_checked(result))
+        return result
+
     def write(
         self, key: str, kind: UnitFile, value: UnitResult | Statistics | list[Reject]
     ) -> None:
         self.storage.write(self.url(key, kind), msgspec.msgpack.encode(value))
 
-    def result(self, key: str) -> UnitResult:
-        return self._read(key, UnitFile.RESULT, UnitResult)
+    def result(self, key: str) -> UnitResult | None:
+        """None if the file is damaged."""
+        result = decode_checked(self.storage.read(self.url(key, UnitFile.RESULT)), UnitResult)
+        return result if result and result.key == key else None
 
     def statistics(self, key: str) -> Statistics:
         return self._read(key, UnitFile.STATISTICS, Statistics)
@@ -119,4 +163,46 @@ class UnitStore:
         try:
             return msgspec.msgpack.decode(self.storage.read(url), type=shape)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise TokenloomError(f"{redact(url)} is damaged. Delete it and run again.") from None
+            raise TokenloomError(f"{redact(url)} is damaged. Run again to redo it.") from None
+
+
+def encode_origins(examples: "pa.Table") -> "pa.Buffer":
+    """The origins file of a shard: the record behind each example, for `trace` and `diff`.
+
+    `examples` is in the shard's order, and has the row metadata's `line` and record hash. Where
+    the shard holds several inputs, `input` is each example's `Input.position` and `line` has the
+    unit's offset added. Where it is packed, `row` is each example's row within the shard.
+    """
+    wanted = ("row", "input", "line", "record_hash_high", "record_hash_low")
+    columns = examples.select([name for name in wanted if name in examples.column_names])
+    return arrow_stream(columns.combine_chunks(), compression="zstd")
+
+
+def write_origins(examples: "pa.Table", storage: Storage, url: str) -> str:
+    """Stores `encode_origins(examples)`, and returns its SHA-256."""
+    data = memoryview(encode_origins(examples))
+    storage.write(url, data)
+    return hashlib.sha256(data).hexdigest()
+
+
+def encode_checked(value: msgspec.Struct) -> bytes:
+    """MessagePack for a struct whose last field is `crc`, which gets the CRC-32 of all before it.
+
+    >>> data = encode_checked(UnitResult(
+    ...     key="a", line_count=7, counts=Counts(), shard=None, encoder="reference", redone=False))
+    >>> decode_checked(data, UnitResult).line_count
+    7
+    >>> decode_checked(data.replace(b"\\x07", b"\\x06"), UnitResult) is None
+    True
+    """
+    body = msgspec.msgpack.encode(msgspec.structs.replace(value, crc=bytes(4)))[:-4]
+    return body + zlib.crc32(body).to_bytes(4)
+
+
+def decode_checked(data: bytes, kind: type[T]) -> T | None:
+    """None for damaged data. Release 0.1 wrote no `crc`, so its files only have to decode."""
+    try:
+        value: Any = msgspec.msgpack.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    return value if value.crc in (b"", zlib.crc32(data[:-4]).to_bytes(4)) else None
