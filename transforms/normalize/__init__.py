@@ -2,5 +2,6 @@
 
 from tokenloom.transforms.normalize.detection import detect_task, named_fields
 from tokenloom.transforms.normalize.normalizer import normalize
+from tokenloom.transforms.normalize.roles import is_read
 
-__all__ = ["detect_task", "named_fields", "normalize"]
+__all__ = ["detect_task", "is_read", "named_fields", "normalize"]

@@ -9,6 +9,7 @@ from tokenloom.transforms.core.choices import Role, Task
 from tokenloom.transforms.core.errors import TokenloomError, printable
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Rejected
+from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
 from tokenloom.transforms.normalize.hints import flag, suggest_columns
 from tokenloom.transforms.normalize.layout import Raw
 from tokenloom.transforms.normalize.layouts.kto import verdict
@@ -26,7 +27,7 @@ _LARGE_SAMPLE = 100
 _OWN_COLUMNS = " To name fields for some files only, list those under `sources` in a recipe."
 
 
-def named_fields(sample: RawRecords, columns: Columns) -> set[str]:
+def named_fields(sample: RawRecords, columns: Columns, shaping: Shaping = NO_SHAPING) -> set[str]:
     """Those of the fields in `columns` that some record has."""
     paths = paths_of(columns)
     keys = {key: None for record in sample.values for key in lift_nested(record, paths)}
@@ -39,6 +40,7 @@ def detect_task(
     task: Task,
     file_name: str,
     in_other_files: Collection[str] = (),
+    shaping: Shaping = NO_SHAPING,
 ) -> Task:
     """The task of most records. A task that was asked for is checked against the sample.
 

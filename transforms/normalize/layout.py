@@ -31,6 +31,8 @@ class Fields:
     text_pair: str = ""
     label: str = ""
     media: str = ""
+    candidates: str = ""
+    scores: str = ""
     # Fields that no role took. A layout adds those that it turns out not to need.
     unused: set[str] = field(default_factory=set)
 

@@ -43,7 +43,7 @@ def normalize(
 class RecordReader:
     """Remembers the layout of each set of field names."""
 
-    def __init__(self, columns: Columns, task: Task) -> None:
+    def __init__(self, columns: Columns, task: Task, shaping: Shaping = NO_SHAPING) -> None:
         self._columns = columns
         self._task = task
         self._wants_plain_text = task is Task.SEQ2SEQ

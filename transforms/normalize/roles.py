@@ -9,6 +9,7 @@ from typing import Any
 
 from tokenloom.transforms.core.choices import Role, Task
 from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
 from tokenloom.transforms.normalize.content import MEDIA
 from tokenloom.transforms.normalize.layout import Fields, Layout, Raw
 from tokenloom.transforms.normalize.layouts import LAYOUTS
@@ -32,6 +33,29 @@ class Match:
 
 def paths_of(columns: Columns) -> list[str]:
     return [path for path in columns.values() if path]
+
+
+def is_read(
+    field: str, columns: Columns, shaping: Shaping = NO_SHAPING, has_keys: bool = False
+) -> bool:
+    """False where a top-level field's value cannot matter, so a reader may put None there.
+
+    `has_keys` says that the value holds objects, whose keys may name media or a loss mark.
+
+    >>> is_read("Prompt", {}), is_read("id", {}), is_read("qa", {Role.OUTPUT: "qa.0.answer"})
+    (True, False, True)
+    """
+    name = fold(field)
+    known = (names for it in LAYOUTS for names in (*it.required.values(), *it.optional.values()))
+    return bool(
+        has_keys
+        or shaping.map
+        or shaping.where
+        or shaping.set
+        or MEDIA.fullmatch(name)
+        or any(name in names for names in known)
+        or any(f"{fold(path)}.".startswith(f"{name}.") for path in paths_of(columns))
+    )
 
 
 def match(keys: Sequence[str], columns: Columns, task: Task) -> Match | None:
