@@ -27,7 +27,10 @@ setup(
     package_data={"": ["py.typed", "*.jinja", "*.html", "*.css", "*.js", "*.json", "*.txt"]},
     entry_points={"console_scripts": ["tokenloom = tokenloom.pipeline.cli:main"]},
     install_requires=[
-        "apache-beam>=2.76",
+        # The local runner patches private names of Beam: see pipeline/runners/patches.py.
+        "apache-beam>=2.76,<2.79",
+        "cloudpickle>=3.0",
+        "filelock>=3.15",
         "fsspec>=2026.2",
         "gcsfs>=2026.2",
         "huggingface-hub>=1.31",
@@ -37,18 +40,21 @@ setup(
         "pyarrow>=21",
         "pyyaml>=6.0.1",
         "rich>=13.9",
-        "tokenizers>=0.23.1",
-        "transformers>=5.20",
+        # 0.2.3 needs a newer protobuf than Beam allows.
+        "sentencepiece>=0.2.1,<0.2.2",
+        # 1.0 has another API, and gives no offsets.
+        "tokenizers>=0.23.1,<1",
+        "transformers>=5.20,<6",
         "xxhash>=3.5",
         "zstandard>=0.23",
         # Only where it has a wheel. Elsewhere the reference encoder does the work.
-        "fastokens>=0.3.5; sys_platform == 'linux' and platform_machine in 'x86_64 aarch64'",
+        "fastokens>=0.3.5,<0.4; sys_platform == 'linux' and platform_machine in 'x86_64 aarch64'",
     ],
     extras_require={
-        "near-dedup": ["rensa>=0.5"],
+        "near-dedup": ["rensa>=0.5,<0.6"],
         "s3": ["s3fs>=2026.2"],
-        "torch": ["filelock>=3.15", "torch>=2.6"],
-        "trl": ["filelock>=3.15", "torch>=2.6", "trl>=1.20,<1.21"],
+        "torch": ["torch>=2.6"],
+        "trl": ["torch>=2.6", "trl>=1.20,<1.21"],
         "benchmark": ["tokenloom[trl]", "datasets", "datatrove", "orjson"],
         "test": [
             "tokenloom[near-dedup,s3,trl]",

@@ -1,6 +1,7 @@
-"""Writes options.md from the declarations in pipeline/recipe.py."""
+"""Writes options.md from the declarations in pipeline/options/recipe.py."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +24,27 @@ def page() -> str:
     return "\n".join(
         [
             _OPENING,
-            _table(Recipe, flags=True),
+            *(f"## {title}\n\n{_table(Recipe, fields)}" for title, fields in _sections().items()),
             "## Sources\n\nThe keys of each entry in `sources`.\n",
-            _table(Source, flags=False),
+            _table(Source, dataclasses.fields(Source)),
             "## Gates\n\nThe keys of `gates`. Each is a limit, as a share: 0.1 is ten percent.\n",
-            _table(Gates, flags=False),
+            _table(Gates, dataclasses.fields(Gates)),
         ]
     )
 
 
-def _table(kind: type[Any], flags: bool) -> str:
+def _sections() -> dict[str, list[dataclasses.Field[Any]]]:
+    sections: dict[str, list[dataclasses.Field[Any]]] = {}
+    title = ""
+    for field in dataclasses.fields(Recipe):
+        title = declarations()[field.name].section or title
+        sections.setdefault(title, []).append(field)
+    return sections
+
+
+def _table(kind: type[Any], fields: Sequence[dataclasses.Field[Any]]) -> str:
     rows = [["Key", "Flag", "Meaning"], ["---"] * 3]
-    for field in dataclasses.fields(kind):
+    for field in fields:
         declaration = declarations(kind)[field.name]
         flag = " ".join(filter(None, [flag_of(field.name), declaration.metavar]))
         flag = "INPUT..." if field.name == "inputs" else flag
@@ -44,7 +54,7 @@ def _table(kind: type[Any], flags: bool) -> str:
         if isinstance(field.default, str | int | float) and field.default not in ("", False):
             meaning += f" Default: `{field.default}`."
         rows.append([f"`{field.name}`", f"`{flag}`" if declaration.flag else "", meaning])
-    return "".join(f"| {' | '.join(row if flags else row[::2])} |\n" for row in rows)
+    return "".join(f"| {' | '.join(row if kind is Recipe else row[::2])} |\n" for row in rows)
 
 
 if __name__ == "__main__":

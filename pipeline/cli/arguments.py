@@ -8,12 +8,33 @@ from typing import Any, NoReturn, get_args, get_origin
 from tokenloom.transforms.core.errors import UsageError
 
 _BEAM = "Beam's own options, such as --runner, pass through."
-_OF_A_TOKENIZER = ("tokenizer", "chat_template", "eos_token", "revision", "trust_remote_code")
+_EXAMPLES = """\
+examples:
+  tokenloom run chats.jsonl --tokenizer Qwen/Qwen3-8B --output out/chats --max-length 4096
+  tokenloom run faq.csv --column instruction=Frage --column output=Antwort \\
+      --tokenizer ./model --output out/faq
+  tokenloom run 'gs://my-bucket/rated/*.parquet' --where 'score >= 4' --dedup --pack \\
+      --tokenizer ./model --output gs://my-bucket/tokens
+  tokenloom run --recipe recipe.yaml
+"""
+_OF_A_TOKENIZER = (
+    *("tokenizer", "chat_template", "eos_token", "add_token", "revision", "trust_remote_code"),
+)
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+
+class _ShowVersion(argparse.Action):
+    """argparse's own would need the version at once, and finding it would slow every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:  # type: ignore[override]
+        from importlib.metadata import version
+
+        print(f"tokenloom {version('tokenloom')}")
+        parser.exit()
 
 
 def build_parsers(
@@ -24,34 +45,49 @@ def build_parsers(
         prog="tokenloom",
         description="Instruction, chat and preference records to training-ready token shards.",
     )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="Show the version.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, module: str, declare: Callable[[Parser], None], help: str) -> None:
-        added = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        added = commands.add_parser(
+            name,
+            help=help,
+            description=help,
+            add_help=False,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         added.set_defaults(command=name, module=module)
         if wanted is None or name in wanted:
-            added.add_argument("--json", action="store_true", help="Print the result as JSON.")
             declare(added)
+            general = added.add_argument_group("General")
+            general.add_argument("--json", action="store_true", help="Print the result as JSON.")
+            general.add_argument("-h", "--help", action="help", help="Show this help.")
 
     command("run", "run", _run, "Tokenize files into shards.")
     command("refresh", "run", _refresh, "Make a new dated version, if anything changed.")
     command("preview", "preview", _preview, "Show an input's or output's first rows, by token.")
     command("stats", "stats", _stats, "Show an output's lengths and counts, or compare two.")
     command("verify", "verify", _verify, "Check that an output is whole, and made for a model.")
-    command("doctor", "doctor", _run, "Check that a run could start, before a job is paid for.")
+    command("doctor", "doctor", _doctor, "Check that a run could start, before a job is paid for.")
     command("versions", "operate", _folder, "List the versions that refresh has made.")
     command("rollback", "operate", _rollback, "Point LATEST back at an earlier version.")
     command("pin", "operate", _pin, "Keep a version, whatever --keep says.")
     command("diff", "operate", _diff, "Show the records that two outputs do not share.")
     command("trace", "operate", _trace, "Show the file and line that a row came from.")
-    command("purge", "operate", _folder, "Remove all that the current version does not need.")
+    command("purge", "operate", _purge, "Remove all that the current version does not need.")
     return parser, dict(commands.choices)
 
 
 def _run(parser: Parser) -> None:
     parser.usage = "%(prog)s INPUT... --tokenizer NAME_OR_PATH --output DIR [options]"
-    parser.epilog = _BEAM
+    parser.epilog = f"{_BEAM}\n\n{_EXAMPLES}"
     _add_recipe_options(parser, without={"keep"})
+
+
+def _doctor(parser: Parser) -> None:
+    _run(parser)
+    parser.epilog = f"It takes the options of run. {_BEAM}"
 
 
 def _refresh(parser: Parser) -> None:
@@ -117,6 +153,12 @@ def _trace(parser: Parser) -> None:
     parser.add_argument("--split", default="train", metavar="NAME", help="Default: train.")
 
 
+def _purge(parser: Parser) -> None:
+    _folder(parser)
+    help = "Leave the pinned versions, instead of failing."
+    parser.add_argument("--keep-pinned", action="store_true", help=help)
+
+
 def _add_recipe_options(
     parser: Parser, without: Collection[str] = (), only: Collection[str] = ()
 ) -> None:
@@ -124,17 +166,16 @@ def _add_recipe_options(
 
     from tokenloom.pipeline.options.recipe import Recipe, declarations, flag_of
 
-    if "recipe" not in without:
-        parser.add_argument(
-            "--recipe", metavar="FILE", help="Options in YAML. A flag wins over it."
-        )
+    group = parser.add_argument_group()
     for field in dataclasses.fields(Recipe):
         declaration = declarations()[field.name]
+        if declaration.section:
+            group = parser.add_argument_group(declaration.section)
         if not declaration.flag or field.name in without or (only and field.name not in only):
             continue
         settings: dict[str, Any] = {"help": declaration.help, "default": None}
         if field.name == "inputs":
-            parser.add_argument("inputs", nargs="*", metavar=declaration.metavar, **settings)
+            group.add_argument("inputs", nargs="*", metavar=declaration.metavar, **settings)
             continue
         if field.type is bool:
             settings["action"] = argparse.BooleanOptionalAction
@@ -144,7 +185,10 @@ def _add_recipe_options(
                 settings["action"] = "append"
             elif field.default not in (None, ""):
                 settings["help"] += f" Default: {field.default}."
-        parser.add_argument(flag_of(field.name), dest=field.name, **settings)
+        group.add_argument(flag_of(field.name), dest=field.name, **settings)
+    if "recipe" not in without:
+        help = "Any of these options, and some more, in YAML. A flag wins over it."
+        group.add_argument("--recipe", metavar="FILE", help=help)
 
 
 def choices_of(kind: Any) -> list[str]:

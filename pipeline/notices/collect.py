@@ -5,6 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from tokenloom.pipeline.notices.of_output import notices_of_output
+from tokenloom.pipeline.notices.of_records import notices_of_records
 from tokenloom.pipeline.notices.of_run import notices_of_run
 from tokenloom.pipeline.output.draft import Draft
 from tokenloom.pipeline.output.publishing import manifest_of
@@ -22,6 +23,7 @@ def with_notices(draft: Draft, units: TokenizedUnits, plan: Plan, workspace: Wor
         *units.notices,
         *draft.stats.notices,
         *notices_of_output(manifest, draft.stats),
+        *notices_of_records(draft.stats, units.statistics.counters, plan),
     ]
     notices = sorted(dict.fromkeys(found), key=lambda notice: notice.level == "warning")
     return replace(draft, stats=msgspec.structs.replace(draft.stats, notices=notices))

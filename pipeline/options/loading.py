@@ -209,6 +209,8 @@ def _problems(recipe: Recipe) -> Iterator[str]:
             yield f'--date takes a date such as 2026-01-31, not "{recipe.date}".'
     if len(set(recipe.label_names)) < len(recipe.label_names):
         yield "label_names lists a label twice."
+    if not all(map(str.strip, recipe.add_token)):
+        yield "--add-token takes the text of a token, which cannot be blank."
     if not 0 <= recipe.min_margin < float("inf"):
         yield "--min-margin must be 0 or more."
     if recipe.gates.max_left_out_share is not None and recipe.gates.max_reject_rate is not None:

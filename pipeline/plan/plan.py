@@ -73,6 +73,7 @@ def make_plan(recipe: Recipe, inputs: Inputs, workspace: Workspace) -> Plan:
         store=workspace.store,
         results=JobResults(workspace.scratch, storage),
         surveys={},
+        notices=staged.notices,
     )
 
 

@@ -21,6 +21,7 @@ def resolve_tokenizer(recipe: Recipe, storage: Storage) -> StagedTokenizer:
         storage,
         chat_template=recipe.chat_template and canonical_url(recipe.chat_template),
         eos_token=recipe.eos_token,
+        add_tokens=recipe.add_token,
         revision=recipe.revision,
         trust_remote_code=recipe.trust_remote_code,
     )

@@ -45,9 +45,13 @@ class Shaping:
 
     # The function of `--map`, packed so that any worker can load it.
     map: bytes | None = None
+    # A fingerprint of its code. The packed bytes can differ from run to run, so reuse goes by this.
+    map_key: str = ""
     where: str | None = None
     # Pairs of a field and its template, in the order in which they are applied.
     set: tuple[tuple[str, str], ...] = ()
+    # The fields that `where` and `set` read, which are therefore not reported as unused.
+    used_fields: tuple[str, ...] = ()
     ignored_fields: tuple[str, ...] = ()
     system: str | None = None
     prompt_format: str | None = None

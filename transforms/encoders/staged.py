@@ -1,6 +1,6 @@
-"""A tokenizer resolved once by the driver, so workers need neither the Hub nor transformers.
+"""The staged tokenizer, and the cache that it is staged in.
 
-The local folder for what is slow to work out and safe to lose.
+The driver resolves a tokenizer once, so that workers need neither the Hub nor transformers.
 """
 
 import atexit
@@ -11,6 +11,8 @@ import tempfile
 from pathlib import Path
 
 import msgspec
+
+from tokenloom.transforms.core.notices import Notice
 
 
 class StagedTokenizer(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,9 +42,13 @@ class StagedTokenizer(msgspec.Struct, frozen=True, kw_only=True):
     template_spells_eos: bool = False
     # What a template sees as `bos_token`, `eos_token` and so on.
     special_tokens_map: dict[str, str]
-    # The text of every special token, and of every added token that is not special.
+    # The text of every special token, and of every added token that the data itself may hold.
     control_strings: tuple[str, ...]
     added_strings: tuple[str, ...]
+    # The ids at which the model's `generate` stops. Empty where no config states them.
+    generation_stop_ids: tuple[int, ...] = ()
+    # What the user should know about how it was loaded.
+    notices: tuple[Notice, ...] = ()
 
 
 def cache_folder(topic: str) -> Path:

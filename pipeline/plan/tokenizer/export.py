@@ -9,7 +9,9 @@ from typing import Any
 
 import msgspec
 
+from tokenloom.pipeline.plan.tokenizer.loading import ExportRequest, generation_stop_ids, load
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
+from tokenloom.transforms.core.notices import Notice, note
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 
 # transformers writes 1e30 for "no limit", and some tokenizers other huge numbers.
@@ -19,19 +21,6 @@ _GENERIC_CLASS = "PreTrainedTokenizerFast"
 _NOT_CONVERTED = re.compile(r"tiktoken|sentencepiece|Error parsing line", re.I)
 
 
-class ExportRequest(msgspec.Struct, frozen=True, kw_only=True):
-    name: str
-    # A name on the Hub, a local folder or a local tokenizer.json.
-    location: str
-    commit: str | None = None
-    chat_template: str | None = None
-    built_in_template: str
-    eos_token: str | None = None
-    trust_remote_code: bool = False
-    # Where to save it.
-    folder: str
-
-
 class ExportReply(msgspec.Struct, frozen=True):
     staged: StagedTokenizer | None = None
     error: str = ""
@@ -39,7 +28,8 @@ class ExportReply(msgspec.Struct, frozen=True):
 
 
 def export(request: ExportRequest) -> StagedTokenizer:
-    tokenizer = _load(request)
+    tokenizer, notices = load(request)
+    notices += _add_tokens(tokenizer, request.add_tokens)
     tokenizer.backend_tokenizer.no_padding()
     tokenizer.backend_tokenizer.no_truncation()
     if request.eos_token is not None:
@@ -53,34 +43,26 @@ def export(request: ExportRequest) -> StagedTokenizer:
     elif request.chat_template:
         tokenizer.chat_template = request.chat_template
     _save(tokenizer, Path(request.folder))
-    return _describe(tokenizer, request, pad_is_eos=pad_is_eos, built_in=built_in)
+    staged = _describe(tokenizer, request, pad_is_eos=pad_is_eos, built_in=built_in)
+    stops = generation_stop_ids(request)
+    return msgspec.structs.replace(staged, generation_stop_ids=stops, notices=tuple(notices))
 
 
-def _load(request: ExportRequest) -> Any:
-    from transformers import AutoTokenizer, PreTrainedTokenizerFast
-
-    tokenizer: Any
-    if request.commit is None and Path(request.location).is_file():
-        tokenizer = PreTrainedTokenizerFast(tokenizer_file=request.location)
-    else:
-        tokenizer = AutoTokenizer.from_pretrained(
-            request.location,
-            revision=request.commit,
-            trust_remote_code=request.trust_remote_code,
-            # Where mistral-common is installed, it would be used in place of the tokenizer.json.
-            mistral_format=False,
-        )
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise TokenloomError(
-            f'The tokenizer "{request.name}" is written in Python ({type(tokenizer).__name__}). '
-            "Only one that can be saved as a tokenizer.json works here."
-        )
-    # Given a config and no vocabulary, transformers builds a tokenizer of special tokens alone.
-    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-        raise TokenloomError(
-            f'The tokenizer "{request.name}" has no vocabulary. Is its tokenizer.json missing?'
-        )
-    return tokenizer
+def _add_tokens(tokenizer: Any, texts: tuple[str, ...]) -> list[Notice]:
+    if not texts:
+        return []
+    before = len(tokenizer)
+    tokenizer.add_special_tokens(
+        {"extra_special_tokens": list(texts)}, replace_extra_special_tokens=False
+    )
+    if (size := len(tokenizer)) == before:
+        return []
+    message = (
+        f"The vocabulary grew from {before:,} to {size:,} tokens. Load the tokenizer from the "
+        "output's tokenizer/, and resize the embeddings: "
+        "model.resize_token_embeddings(len(tokenizer))."
+    )
+    return [note("tokens_added", message)]
 
 
 def _set_eos(tokenizer: Any, text: str) -> None:
@@ -153,6 +135,10 @@ def _describe(
     templates = templates if isinstance(templates, dict) else {"default": templates}
     special = {key: text for key, text in tokenizer.special_tokens_map.items() if type(text) is str}
     added = sorted(tokenizer.backend_tokenizer.get_added_tokens_decoder().items())
+    # A token that the user adds is meant for the data, unless the template marks turns with it.
+    marks_turns = "".join([*templates.values(), *special.values()])
+    for_data = [text for text in request.add_tokens if text not in marks_turns]
+    controls = [it.content for _, it in added if it.special and it.content not in for_data]
     gives_types = "token_type_ids" in tokenizer.model_input_names
     vocabulary = _digest(_behaviour(tokenizer)[:6])
     template = _digest(templates)
@@ -161,7 +147,7 @@ def _describe(
         name=request.name,
         folder=request.folder,
         files=tuple(sorted(path.name for path in Path(request.folder).iterdir())),
-        fingerprint=_digest([vocabulary, template, special, gives_types]),
+        fingerprint=_digest([vocabulary, template, special, gives_types, *for_data]),
         vocabulary_fingerprint=vocabulary,
         template_fingerprint=template,
         vocab_size=max(tokenizer.get_vocab().values()) + 1,
@@ -176,8 +162,8 @@ def _describe(
         template_is_built_in=built_in,
         template_spells_eos=_spells_eos(tokenizer),
         special_tokens_map=special,
-        control_strings=tuple(token.content for _, token in added if token.special),
-        added_strings=tuple(token.content for _, token in added if not token.special),
+        control_strings=tuple(controls),
+        added_strings=tuple(it.content for _, it in added if it.content not in controls),
     )
 
 
@@ -207,9 +193,9 @@ def _explain(error: BaseException, request: ExportRequest) -> str:
     # transformers tries tiktoken last, so it blames that also for a SentencePiece model.
     if _NOT_CONVERTED.search(str(error).replace(request.location, "")):
         return (
-            f'Cannot convert the tokenizer "{request.name}" to a tokenizer.json. Install the '
-            "package that reads its vocabulary, sentencepiece or tiktoken, or give a folder that "
-            "its save_pretrained wrote elsewhere."
+            f'Cannot convert the tokenizer "{request.name}" to a tokenizer.json. Its vocabulary '
+            "is damaged, or needs the package tiktoken. Install that, or give a folder that its "
+            "save_pretrained wrote elsewhere."
         )
     cause = " ".join(str(error).replace(request.location, request.name).split())[:300]
     return f'Cannot load the tokenizer "{request.name}": {cause or type(error).__name__}'

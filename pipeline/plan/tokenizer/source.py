@@ -18,10 +18,19 @@ COMMIT_LIFETIME_SECONDS = 600
 _HUB_TIMEOUT_SECONDS = 10
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+SENTENCEPIECE_FILE = "tokenizer.model"
+_SENTENCEPIECE = re.compile(r".*\.(model(\.v\w+)?|spm)")
+_DESCRIBING_FILES = ("tokenizer.json", "tokenizer_config.json", "config.json")
 _EXTRA_TEMPLATES = "additional_chat_templates"
 # A model's folder also holds weights, which must be neither hashed nor downloaded.
 _TOKENIZER_FILES = (
-    *("tokenizer*.json", "config.json", "special_tokens_map.json", "added_tokens.json"),
+    *(
+        "tokenizer*.json",
+        "config.json",
+        "generation_config.json",
+        "special_tokens_map.json",
+        "added_tokens.json",
+    ),
     *("*vocab*", "merges.txt", "tekken.json", "*.jinja", "chat_template.json"),
     *("*.model", "*.model.v*", "*.spm", "*.tiktoken", "*.codes", "*.py"),
 )
@@ -57,16 +66,25 @@ def find_source(name: str, storage: Storage, revision: str | None) -> TokenizerS
 
 
 def _read_files(path: str, storage: Storage) -> dict[str, bytes]:
-    if not (os.path.isfile(path) if is_local(path) else path.endswith(".json")):
-        return _read_folder(path, storage)
     folder, name = os.path.split(path)
+    is_sentencepiece = _SENTENCEPIECE.fullmatch(name) is not None
+    if not (os.path.isfile(path) if is_local(path) else name.endswith(".json") or is_sentencepiece):
+        return _with_usual_name(_read_folder(path, storage))
     # The file alone does not say which token is EOS. Its neighbours do.
-    if name == "tokenizer.json":
+    if name in ("tokenizer.json", SENTENCEPIECE_FILE):
         with contextlib.suppress(FileNotFoundError):
             storage.read(join(folder or ".", "tokenizer_config.json"))
             if name in (files := _read_folder(folder or ".", storage)):
                 return files
-    return {"tokenizer.json": storage.read(path)}
+    return {SENTENCEPIECE_FILE if is_sentencepiece else "tokenizer.json": storage.read(path)}
+
+
+def _with_usual_name(files: dict[str, bytes]) -> dict[str, bytes]:
+    """A folder that holds a SentencePiece model and no config is that model, as a file would be."""
+    models = list(filter(_SENTENCEPIECE.fullmatch, files))
+    if len(models) == 1 and files.keys().isdisjoint(_DESCRIBING_FILES):
+        return {SENTENCEPIECE_FILE: files[models[0]]}
+    return files
 
 
 def _read_folder(folder: str, storage: Storage) -> dict[str, bytes]:
@@ -139,5 +157,5 @@ def _downloaded_commit(name: str, revision: str) -> str | None:
 def _unknown(name: str, why: str) -> TokenloomError:
     return TokenloomError(
         f'Cannot find the tokenizer "{printable(name)}": {why}. --tokenizer takes a name on the '
-        "Hugging Face Hub, a folder or a tokenizer.json."
+        "Hugging Face Hub, a folder, a tokenizer.json or a tokenizer.model."
     )

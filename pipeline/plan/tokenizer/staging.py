@@ -1,28 +1,37 @@
 """Resolves `--tokenizer` once, into a cached folder that workers read without transformers."""
 
+import errno
 import hashlib
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
+import xxhash
 
 from tokenloom.pipeline.plan.tokenizer import export
-from tokenloom.pipeline.plan.tokenizer.export import ExportReply, ExportRequest
-from tokenloom.pipeline.plan.tokenizer.source import TokenizerSource, find_source
+from tokenloom.pipeline.plan.tokenizer.export import ExportReply
+from tokenloom.pipeline.plan.tokenizer.loading import ExportRequest
+from tokenloom.pipeline.plan.tokenizer.source import (
+    SENTENCEPIECE_FILE,
+    TokenizerSource,
+    find_source,
+)
 from tokenloom.transforms.chat import BUILT_IN_TEMPLATE
 from tokenloom.transforms.chat.sandbox import Template
 from tokenloom.transforms.core.errors import TokenloomError, UsageError, printable
+from tokenloom.transforms.core.notices import note
 from tokenloom.transforms.encoders.staged import StagedTokenizer, cache_folder
 from tokenloom.transforms.storage import Storage
 
 # Raise this when the same request would be staged differently.
-_STAGING_VERSION = 2
+_STAGING_VERSION = 3
 _DESCRIPTION = "staged.json"
 _FILES = "tokenizer"
 
@@ -33,57 +42,82 @@ def stage_tokenizer(
     *,
     chat_template: str | None = None,
     eos_token: str | None = None,
+    add_tokens: Sequence[str] = (),
     revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> StagedTokenizer:
-    """`name` is on the Hub, or is a folder or a tokenizer.json. `chat_template` names a file."""
+    """`name` is on the Hub, or is a folder or a file. `chat_template` names a file."""
     template = None if chat_template is None else _read_template(chat_template, storage)
     source = find_source(name, storage, revision)
-    inputs = (source.identity(), template or BUILT_IN_TEMPLATE, bool(template), eos_token)
-    logic = (_STAGING_VERSION, version("transformers"), version("tokenizers"), trust_remote_code)
-    key = hashlib.sha256(ascii((inputs, logic)).encode()).hexdigest()[:32]
+    request = ExportRequest(
+        commit=source.commit,
+        chat_template=template,
+        built_in_template=BUILT_IN_TEMPLATE,
+        eos_token=eos_token,
+        add_tokens=tuple(dict.fromkeys(add_tokens)),
+        trust_remote_code=trust_remote_code,
+    )
+    versions = (_STAGING_VERSION, version("transformers"), version("tokenizers"))
+    key = hashlib.sha256(ascii((source.identity(), request, versions)).encode()).hexdigest()[:32]
     entry = cache_folder("tokenizers") / key
-    if staged := _cached(entry, name):
-        return staged
-    with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".") as scratch:
-        draft = Path(scratch, "entry")
-        request = ExportRequest(
-            name=printable(name),
-            location=name if source.commit else _write_source(source, Path(scratch, "source")),
-            commit=source.commit,
-            chat_template=template,
-            built_in_template=BUILT_IN_TEMPLATE,
-            eos_token=eos_token,
-            trust_remote_code=trust_remote_code,
-            folder=str(draft / _FILES),
-        )
-        staged = _export(request, Path(scratch, "reply.json"))
-        sizes = {file: (draft / _FILES / file).stat().st_size for file in staged.files}
-        (draft / _DESCRIPTION).write_bytes(msgspec.json.encode((staged, sizes)))
-        _publish(draft, entry)
+    if not (staged := _cached(entry)):
+        was_damaged = entry.exists()
+        try:
+            staged = _stage(name, source, request, entry)
+        except (OSError, TokenloomError) as error:
+            # By its words, since transformers and tokenizers wrap this error in their own.
+            if (full := os.strerror(errno.ENOSPC)) not in str(error):
+                raise
+            remedy = "Make room there, or set TOKENLOOM_CACHE to another folder."
+            raise TokenloomError(f"{entry.parent}: {full}. {remedy}") from None
+        if was_damaged:
+            redone = note("work_redone", "The cached tokenizer was damaged, and was staged again.")
+            staged = msgspec.structs.replace(staged, notices=(*staged.notices, redone))
     return msgspec.structs.replace(staged, name=name, folder=str(entry / _FILES))
 
 
-def _cached(entry: Path, name: str) -> StagedTokenizer | None:
-    """None also for an entry that a cleaner or a full disk has damaged."""
-    try:
-        staged, sizes = msgspec.json.decode(
-            (entry / _DESCRIPTION).read_bytes(), type=tuple[StagedTokenizer, dict[str, int]]
+def _stage(
+    name: str, source: TokenizerSource, request: ExportRequest, entry: Path
+) -> StagedTokenizer:
+    with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".") as scratch:
+        draft = Path(scratch, "entry")
+        request = msgspec.structs.replace(
+            request,
+            name=printable(name),
+            location=name if source.commit else _write_source(source, Path(scratch, "source")),
+            folder=str(draft / _FILES),
         )
-        whole = all((entry / _FILES / file).stat().st_size == sizes[file] for file in sizes)
-    except (OSError, msgspec.DecodeError):
+        staged = _export(request, Path(scratch, "reply.json"))
+        (draft / _DESCRIPTION).write_bytes(msgspec.json.encode((staged, _checksum(staged, draft))))
+        _publish(draft, entry)
+    return staged
+
+
+def _cached(entry: Path) -> StagedTokenizer | None:
+    """None also for an entry that a cleaner, a full disk or an editor has damaged."""
+    try:
+        description = (entry / _DESCRIPTION).read_bytes()
+        staged, checksum = msgspec.json.decode(description, type=tuple[StagedTokenizer, str])
+        return staged if _checksum(staged, entry) == checksum else None
+    except (OSError, ValueError, msgspec.DecodeError):
         return None
-    return msgspec.structs.replace(staged, name=name, folder=str(entry / _FILES)) if whole else None
+
+
+def _checksum(staged: StagedTokenizer, entry: Path) -> str:
+    digest = xxhash.xxh3_128(msgspec.json.encode(staged))
+    for file in staged.files:
+        digest.update((entry / _FILES / file).read_bytes())
+    return digest.hexdigest()
 
 
 def _publish(draft: Path, entry: Path) -> None:
     """Runs can race here. Their entries are alike, so the first one stays."""
-    if entry.exists() and not _cached(entry, ""):
-        shutil.rmtree(entry, ignore_errors=True)
+    if entry.exists() and not _cached(entry):
+        shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink()
     try:
         draft.rename(entry)
     except OSError:
-        if not _cached(entry, ""):
+        if not _cached(entry):
             raise
 
 
@@ -110,8 +144,8 @@ def _write_source(source: TokenizerSource, folder: Path) -> str:
     """transformers loads a copy of the bytes that were hashed, wherever they came from."""
     for name, data in source.files.items():
         Storage().write(str(folder / name), data)
-    is_bare = list(source.files) == ["tokenizer.json"]
-    return str(folder / "tokenizer.json" if is_bare else folder)
+    is_bare = list(source.files) in (["tokenizer.json"], [SENTENCEPIECE_FILE])
+    return str(folder / next(iter(source.files)) if is_bare else folder)
 
 
 def _export(request: ExportRequest, reply_file: Path) -> StagedTokenizer:

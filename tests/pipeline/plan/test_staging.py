@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import subprocess
@@ -6,6 +7,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+import sentencepiece
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer
 
@@ -119,9 +121,67 @@ def test_the_cache_follows_content_and_not_names_or_weights(exports, folder):
     assert edited.vocabulary_fingerprint == first.vocabulary_fingerprint
 
 
-def test_a_damaged_cache_entry_is_made_again(exports, folder):
-    Path(stage(folder).folder, "tokenizer.json").write_text("{")
-    assert backend_of(stage(folder)).encode("a").ids == [2]
+@pytest.mark.parametrize("file", ["tokenizer/tokenizer.json", "staged.json"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.unlink(),
+        lambda path: path.write_bytes(b"\xff{"),
+        lambda path: path.write_text(path.read_text().replace(":1,", ":2,")),
+    ],
+    ids=["missing", "cut off", "same size"],
+)
+def test_a_damaged_cache_entry_is_made_again_with_a_notice(exports, folder, file, damage):
+    first = stage(folder)
+    damage(Path(first.folder).parent / file)
+    again = stage(folder)
+    assert (backend_of(again).encode("a </s>").ids, again.eos_id) == ([2, 1], 1)
+    assert [notice.code for notice in again.notices] == ["work_redone"]
+    assert stage(folder).notices == first.notices == ()
+
+
+def test_a_full_cache_is_named(exports, folder, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(staging, "_export", full)
+    with pytest.raises(TokenloomError, match=f"{tmp_path}/cache.*No space.*TOKENLOOM_CACHE"):
+        stage(folder)
+
+
+def test_what_transformers_warns_of_is_kept(exports, tmp_path):
+    """It looks for Mistral's faulty pattern only in a vocabulary of over 100,000."""
+    backend = Tokenizer(models.WordLevel({f"w{id}": id for id in range(100_001)}, "w0"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    (tmp_path / "model").mkdir()
+    backend.save(str(tmp_path / "model/tokenizer.json"))
+    configure(tmp_path / "model", eos_token="w1")
+    (tmp_path / "model/config.json").write_text('{"model_type": "mistral"}')
+    (notice,) = stage(tmp_path / "model").notices
+    assert (notice.code, notice.level) == ("tokenizer_warning", "warning")
+    assert "fix_mistral_regex=True" in notice.message
+    assert stage(tmp_path / "model").notices == (notice,)
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_a_bare_sentencepiece_model_gives_sentencepieces_own_ids(exports, tmp_path, kind):
+    lines = (Path(__file__).parents[3] / "LICENSE").read_text().splitlines()
+    (tmp_path / "model").mkdir()
+    with open(file := tmp_path / "model/tokenizer.model.v3", "wb") as opened:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=opened,
+            model_type=kind,
+            vocab_size=400,
+            hard_vocab_limit=False,
+            byte_fallback=kind == "bpe",
+            minloglevel=3,
+        )
+    ids = sentencepiece.SentencePieceProcessor(model_file=str(file)).encode(TEXT)
+    staged = stage(file)
+    assert backend_of(staged).encode(TEXT).ids == ([1, *ids] if kind == "bpe" else [*ids, 2])
+    assert [notice.code for notice in staged.notices] == ["bare_sentencepiece"]
+    assert stage(file.parent).fingerprint == staged.fingerprint
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(exports, folder, monkeypatch):
@@ -201,10 +261,12 @@ def test_a_broken_tokenizer_gets_one_line(folder):
         stage(folder)
 
 
-def test_a_vocabulary_that_cannot_be_converted_names_both_packages(folder):
+def test_a_vocabulary_that_cannot_be_converted_names_both_causes(folder):
     (folder / "tokenizer.json").unlink()
     (folder / "tokenizer.model").write_bytes(b"\n\x0e\n")
-    with pytest.raises(TokenloomError, match=r"Cannot convert .* sentencepiece or tiktoken"):
+    with pytest.raises(
+        TokenloomError, match=r"Cannot convert .* damaged, or needs the package tiktoken"
+    ):
         stage(folder)
 
 

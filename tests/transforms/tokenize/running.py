@@ -3,7 +3,8 @@
 import functools
 from pathlib import Path
 
-from tokenloom.pipeline.plan.tokenizer.export import ExportRequest, export
+from tokenloom.pipeline.plan.tokenizer.export import export
+from tokenloom.pipeline.plan.tokenizer.loading import ExportRequest
 from tokenloom.pipeline.plan.tokenizer.staging import stage_tokenizer
 from tokenloom.transforms.chat import BUILT_IN_TEMPLATE
 from tokenloom.transforms.core import choices

@@ -1,0 +1,68 @@
+"""The notices about what the records held and the rows do not show."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from tokenloom.pipeline.output.manifest import OutputStats
+from tokenloom.pipeline.plan.plan import Plan
+from tokenloom.pipeline.report.terminal import counted, listed
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.notices import Notice, note, warning
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ABOUT_TRAINING = re.compile(r"(un|no|is|do)?(loss|mask|weight|train|reject)\w*|\w+(mask|weight)s?")
+_ABOUT_THE_SYSTEM = re.compile(r"system(_?(prompt|message|instruction)s?)?")
+_TEMPLATED_TASKS = (Task.SFT, Task.PREFERENCE, Task.KTO, Task.PROMPT)
+
+
+def notices_of_records(
+    stats: OutputStats, counters: Mapping[str, int], plan: Plan
+) -> Iterator[Notice]:
+    """`counters` are those that the workers kept while reading and normalizing."""
+    if headers := counters.get("repeated_header"):
+        yield note(
+            "repeated_header",
+            f"Skipped {counted(headers, 'row')} that repeat a table's header, as in joined files.",
+        )
+    if marks := [field for field in stats.unused_fields if may_change_training(field)]:
+        yield warning(
+            "unread_training_field",
+            f"Not read, though the name suggests a say in what is trained: {listed(marks)}. "
+            'Rename it to one that is read, such as a turn\'s "weight", or say with '
+            "--ignore-field that it does not matter.",
+        )
+    if systems := [it for it in stats.unused_fields if _ABOUT_THE_SYSTEM.fullmatch(it.lower())]:
+        yield warning(
+            "unused_system",
+            f"The field {listed(systems)} is not in the rows. A plain prompt has no system turn, "
+            "and a chat keeps its own. Use --column instruction=FIELD to make a prompt a chat, "
+            "--column system=FIELD to name the field, or --ignore-field to do without it.",
+        )
+    yield from _string_prompts(stats, counters.get("string_prompts", 0), plan)
+
+
+def may_change_training(field: str) -> bool:
+    """By the words of its last key, so that "constraint" and "glossary" do not count.
+
+    >>> fields = "messages[].lossScale", "sample_weight", "constraint", "training.id"
+    >>> [may_change_training(field) for field in fields]
+    [True, True, False, False]
+    """
+    words = _WORD.findall(field.rpartition(".")[2])
+    return any(_ABOUT_TRAINING.fullmatch(word.lower()) for word in words)
+
+
+def _string_prompts(stats: OutputStats, prompts: int, plan: Plan) -> Iterator[Notice]:
+    recipe = plan.recipe
+    has_own_template = not plan.staged.template_is_built_in and not recipe.prompt_format
+    # An unused --chat-template has a warning of its own.
+    is_told = recipe.chat_template and not stats.templated
+    # Prompts that hold control strings have been through a template already.
+    bare = min(prompts, stats.records_kept) - stats.control_strings
+    if bare > 0 and has_own_template and not is_told and recipe.task in _TEMPLATED_TASKS:
+        yield warning(
+            "no_chat_template",
+            f"No chat template was applied to {counted(bare, 'record')} whose prompt is a plain "
+            "string, though this tokenizer has one and will be served with it. To apply it, name "
+            "the prompt's field as the instruction, as in --column instruction=prompt.",
+        )
