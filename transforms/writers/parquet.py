@@ -1,4 +1,4 @@
-"""Parquet shards: small, and read by nearly everything."""
+"""Parquet shards, in encodings that DuckDB, polars, Spark and old versions of pyarrow read."""
 
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING
@@ -8,8 +8,8 @@ from tokenloom.transforms.writers.writer import ShardsBySplit
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# Small groups keep a reader's random access cheap.
-ROWS_IN_A_GROUP = 1024
+# A reader that wants one row, as Megatron's does, decodes that row's whole group.
+TOKENS_IN_A_GROUP = 1 << 16
 
 
 class ParquetWriter:
@@ -19,17 +19,18 @@ class ParquetWriter:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
+        # Delta packing stores an id in about 17 bits, for less CPU time than any compression.
+        # BYTE_STREAM_SPLIT is smaller, but DuckDB 1.x and pyarrow 15 cannot read it for integers.
         ids = [f"{it.name}.list.element" for it in rows.schema if it.type == pa.list_(pa.int32())]
+        others = [path for path in _leaf_paths(rows.schema) if path not in ids]
         sink = pa.BufferOutputStream()
-        # Ids have no runs for a dictionary to find, but their high bytes compress well apart.
         pq.write_table(
             rows,
             sink,
-            row_group_size=ROWS_IN_A_GROUP,
-            compression="zstd",
-            compression_level=1,
+            row_group_size=_rows_in_a_group(rows),
+            column_encoding=dict.fromkeys(ids, "DELTA_BINARY_PACKED"),
+            compression=dict.fromkeys(others, "zstd"),
             use_dictionary=False,
-            use_byte_stream_split=ids,
             write_statistics=False,
             write_batch_size=1 << 16,
         )
@@ -57,3 +58,21 @@ class ParquetWriter:
 
     def index_files(self, splits: ShardsBySplit) -> dict[str, object]:
         return {}
+
+
+def _leaf_paths(schema: "pa.Schema") -> list[str]:
+    """Parquet's own names for the columns, such as `labels.list.element`."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    sink = pa.BufferOutputStream()
+    pq.write_metadata(schema, sink)
+    return [column.path for column in pq.read_metadata(pa.BufferReader(sink.getvalue())).schema]
+
+
+def _rows_in_a_group(rows: "pa.Table") -> int:
+    import pyarrow as pa
+
+    lists = [column for column in rows.columns if pa.types.is_list(column.type)]
+    tokens = max((sum(len(chunk.flatten()) for chunk in it.chunks) for it in lists), default=0)
+    return max(1, TOKENS_IN_A_GROUP * len(rows) // max(tokens, len(rows), 1))
