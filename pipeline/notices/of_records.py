@@ -12,6 +12,33 @@ from tokenloom.transforms.core.notices import Notice, note, warning
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ABOUT_TRAINING = re.compile(r"(un|no|is|do)?(loss|mask|weight|train|reject)\w*|\w+(mask|weight)s?")
 _ABOUT_THE_SYSTEM = re.compile(r"system(_?(prompt|message|instruction)s?)?")
+# By the code of a counter: its level, what it counts, and the message.
+_COUNTED = {
+    "repeated_header": (note, "row", "Skipped {} with the table's header, as in joined files."),
+    "skipped_candidates": (note, "record", "In {}, a candidate has no text or no score."),
+    "system_not_applied": (
+        warning,
+        "record",
+        "--system was not applied to {} of plain text, which has no turns. For a string prompt, "
+        "add --column instruction=prompt, or a --prompt-format.",
+    ),
+    "prompt_format_not_applied": (
+        warning,
+        "record",
+        "--prompt-format was not applied to {} without a prompt.",
+    ),
+    "min_margin_not_applied": (
+        warning,
+        "record",
+        "--min-margin was not applied to {} without scores.",
+    ),
+    "marked_prompt_turns": (
+        warning,
+        "record",
+        "In {}, a turn that is not the assistant's has a weight or loss of 1. Such turns are "
+        "trained only with --train-on all.",
+    ),
+}
 _TEMPLATED_TASKS = (Task.SFT, Task.PREFERENCE, Task.KTO, Task.PROMPT)
 
 
@@ -19,11 +46,9 @@ def notices_of_records(
     stats: OutputStats, counters: Mapping[str, int], plan: Plan
 ) -> Iterator[Notice]:
     """`counters` are those that the workers kept while reading and normalizing."""
-    if headers := counters.get("repeated_header"):
-        yield note(
-            "repeated_header",
-            f"Skipped {counted(headers, 'row')} that repeat a table's header, as in joined files.",
-        )
+    for code, (level, noun, message) in _COUNTED.items():
+        if count := counters.get(code):
+            yield level(code, message.format(counted(count, noun)))
     if marks := [field for field in stats.unused_fields if may_change_training(field)]:
         yield warning(
             "unread_training_field",

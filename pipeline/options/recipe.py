@@ -11,6 +11,7 @@ from tokenloom.transforms.core.choices import (
     Overflow,
     Pairs,
     Profile,
+    PromptFormat,
     Role,
     SpecialTokens,
     Task,
@@ -116,8 +117,8 @@ class Recipe:
         (), "Do not read this field, or warn of it, as in messages[].loss_note.", "FIELD"
     )
     system: str | None = option(None, "The system turn of each conversation that has none.", "TEXT")
-    prompt_format: str | None = option(
-        None, "A ready-made prompt for a base model, such as alpaca, instead of a chat.", "NAME"
+    prompt_format: PromptFormat | None = option(
+        None, "A ready-made prompt for a base model, instead of a chat."
     )
     pairs: Pairs = option(Pairs.BEST_WORST, "How scored candidates become preference pairs.")
     min_margin: float = option(0.0, "Leave out pairs whose scores are closer than this.", "X")

@@ -60,6 +60,13 @@ class Pairs(StrEnum):
     ALL = auto()
 
 
+class PromptFormat(StrEnum):
+    ALPACA = auto()
+    ALPACA_SHORT = "alpaca-short"
+    VICUNA = auto()
+    QA = auto()
+
+
 class MixBy(StrEnum):
     TRAINED_TOKENS = auto()
     TOKENS = auto()
@@ -84,3 +91,5 @@ class Role(StrEnum):
     TEXT_PAIR = auto()
     LABEL = auto()
     MEDIA = auto()
+    CANDIDATES = auto()
+    SCORES = auto()

@@ -8,6 +8,7 @@ from tokenloom.transforms.core.choices import (
     EncoderChoice,
     Overflow,
     Pairs,
+    PromptFormat,
     SpecialTokens,
     Task,
     TrainOn,
@@ -54,7 +55,7 @@ class Shaping:
     used_fields: tuple[str, ...] = ()
     ignored_fields: tuple[str, ...] = ()
     system: str | None = None
-    prompt_format: str | None = None
+    prompt_format: PromptFormat | None = None
     pairs: Pairs = Pairs.BEST_WORST
     min_margin: float = 0.0
 
