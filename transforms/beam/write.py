@@ -13,7 +13,6 @@ from tokenloom.transforms.core.statistics import Statistics
 from tokenloom.transforms.core.units import UnitFile, UnitId, UnitResult, UnitStore
 from tokenloom.transforms.storage import Storage, join
 from tokenloom.transforms.writers import Format
-from tokenloom.transforms.writers.arrow import arrow_stream
 from tokenloom.transforms.writers.shards import write_shard
 
 
@@ -37,19 +36,7 @@ class WriteShards(beam.PTransform):
                 shard = write_shard(
                     tokenized.rows, format, store.storage, store.url(key, UnitFile.SHARD)
                 )
-                metadata = arrow_stream(tokenized.metadata, compression="zstd")
-                store.storage.write(store.url(key, UnitFile.ROW_METADATA), memoryview(metadata))
-            result = UnitResult(
-                key=key,
-                line_count=unit.line_count,
-                counts=statistics.counts,
-                shard=shard,
-                encoder=tokenized.encoder,
-                redone=tokenized.redone,
-            )
-            store.write(key, UnitFile.STATISTICS, statistics)
-            store.write(key, UnitFile.RESULT, result)
-            yield unit.id, result
+            yield unit.id, store.save(key, unit.line_count, tokenized, statistics, shard)
 
         return rows | step(write)
 
