@@ -20,6 +20,8 @@ class RawRecords:
     line_count: int
     # How often the reader met something that a notice tells of, by the notice's code.
     counters: dict[str, int] = field(default_factory=dict)
+    # The format has no types: a number, a boolean or a list is text, as in CSV.
+    untyped: bool = False
 
 
 class Message(TypedDict):
