@@ -1,4 +1,4 @@
-"""What the Flex Template launches: a job of one step, which is the `tokenloom` command itself.
+"""What the Flex Template launches: a job whose work is the `tokenloom` command itself.
 
 A template's launcher has to build one job and leave within minutes, but a run publishes its output
 only after its jobs have ended. So the driver runs on a worker, and submits its jobs from there.
@@ -6,6 +6,7 @@ only after its jobs have ended. So the driver runs on a worker, and submits its 
 
 import argparse
 import logging
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from collections.abc import Sequence
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, WorkerOptions
 
+from tokenloom.pipeline.runners.remote.worker_setup import read_secret
 from tokenloom.transforms.core.errors import TokenloomError
 
 # The options of the launch that the driver's own jobs get too.
@@ -28,6 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--recipe", required=True)
     parser.add_argument("--command", choices=["refresh", "run"], default="refresh")
     parser.add_argument("--spread", choices=["true", "false"], default="true")
+    parser.add_argument("--hub_token_secret")
     return parser
 
 
@@ -36,12 +39,22 @@ def main(argv: Sequence[str]) -> None:
     options = PipelineOptions(flags, sdk_location="container")
     recipe = [ours.recipe] if ours.command == "refresh" else [f"--recipe={ours.recipe}"]
     spreading = flags_for_dataflow(options) if ours.spread == "true" else []
+    if spreading and ours.hub_token_secret:
+        spreading.append(f"--hub_token_secret={ours.hub_token_secret}")
     workers = options.view_as(WorkerOptions)
     workers.num_workers = workers.max_num_workers = 1
 
     pipeline = beam.Pipeline(options=options)
     line = [ours.command, *recipe, "--json", *spreading]
-    pipeline | beam.Create([line]) | "tokenloom" >> beam.Map(drive)
+    # Dataflow tries a failing step four times, and each try of this one would pay for new jobs.
+    # So it succeeds with the failure as its result, and a separate step fails the job.
+    (
+        pipeline
+        | beam.Create([line])
+        | "tokenloom" >> beam.FlatMap(drive, ours.hub_token_secret)
+        | beam.Reshuffle()
+        | "Fail" >> beam.Map(fail)
+    )
     pipeline.run()
 
 
@@ -54,14 +67,29 @@ def flags_for_dataflow(options: PipelineOptions) -> list[str]:
     return flags
 
 
-def drive(line: list[str]) -> None:
-    done = subprocess.run(
-        [sys.executable, "-m", "tokenloom", *line], capture_output=True, text=True
-    )
-    logging.info("%s%s", done.stderr, done.stdout)
-    if done.returncode:
-        last_line = done.stderr.strip().rpartition("\n")[2]
-        raise TokenloomError(last_line or f"tokenloom ended with status {done.returncode}.")
+def drive(line: list[str], hub_token_secret: str | None) -> list[str]:
+    """Runs the command, and logs each of its lines as it comes. Gives the failure, if any."""
+    environment = dict(os.environ, PYTHONUNBUFFERED="1")
+    if hub_token_secret:
+        environment["HF_TOKEN"] = read_secret(hub_token_secret)
+    failure = None
+    with subprocess.Popen(
+        [sys.executable, "-m", "tokenloom", *line],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        env=environment,
+    ) as command:
+        for printed in map(str.rstrip, command.stdout or ()):
+            logging.info("%s", printed)
+            if printed.startswith("tokenloom: "):
+                failure = printed
+    status = command.returncode
+    return [failure or f"tokenloom ended with status {status}."] if status else []
+
+
+def fail(message: str) -> None:
+    raise TokenloomError(message)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,28 @@
-"""Beam's own flags, told apart from ours and from mistakes. Importing Beam is slow: ask late."""
+"""Tells Beam's flags from tokenloom's and from typos. Beam is imported on first use: it is slow."""
 
 import argparse
 import functools
 import logging
 from collections.abc import Sequence
-from typing import NoReturn
 
 from tokenloom.pipeline.options.loading import suggestion
 from tokenloom.pipeline.options.recipe import declarations, flag_of
 from tokenloom.transforms.core.errors import UsageError
 
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message[0].upper()}{message[1:]}.")
+# Python's Beam does not declare these, and hands them to Flink as they are.
+_FLINK_VALUES = """auto_watermark_interval checkpoint_timeout_millis checkpointing_interval
+    checkpointing_mode execution_mode_for_batch execution_retry_delay file_input_split_max_size_m_b
+    flink_conf_dir job_check_interval_in_secs latency_tracking_interval max_bundle_size
+    max_bundle_time_mills min_pause_between_checkpoints num_concurrent_checkpoints
+    number_of_execution_retries report_checkpoint_duration savepoint_path
+    shutdown_sources_after_idle_ms state_backend state_backend_factory state_backend_storage_path
+    tolerable_checkpoint_failure_number"""
+_FLINK_SWITCHES = """allow_non_restored_state attached_mode
+    auto_balance_write_files_sharding_enabled
+    cache_side_input_materialization disable_metrics enable_stable_input_drain
+    externalized_checkpoints_enabled faster_copy finish_bundle_before_checkpointing
+    force_slot_sharing_group force_unaligned_checkpoint_enabled object_reuse operator_chaining
+    retain_externalized_checkpoints_on_cancellation unaligned_checkpoint_enabled"""
 
 
 def separate(arguments: Sequence[str], ours: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -28,7 +37,8 @@ def separate(arguments: Sequence[str], ours: Sequence[str]) -> tuple[list[str], 
             kept.append(argument)
         elif action := _parser()._option_string_actions.get(flag):
             beams.append(argument)
-            if action.nargs != 0 and not has_value and (value := next(remaining, None)):
+            takes_value = action.nargs != 0 and action.dest not in _FLINK_SWITCHES.split()
+            if takes_value and not has_value and (value := next(remaining, None)):
                 beams.append(value)
         else:
             raise _unknown(flag, ours)
@@ -36,7 +46,10 @@ def separate(arguments: Sequence[str], ours: Sequence[str]) -> tuple[list[str], 
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    options, unknown = _parser().parse_known_args(arguments)
+    try:
+        options, unknown = _parser().parse_known_args(arguments)
+    except argparse.ArgumentError as error:
+        raise UsageError(f"A{str(error)[1:]}.") from None
     if unknown:
         raise _unknown(unknown[0].partition("=")[0], ())
     return options
@@ -54,19 +67,20 @@ def _unknown(flag: str, ours: Sequence[str]) -> UsageError:
 
 @functools.cache
 def _parser() -> argparse.ArgumentParser:
+    from tokenloom.pipeline.runners.patches import parser_of_beams_flags
+
     # Beam warns on import of connectors that are not installed.
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        from apache_beam.options import pipeline_options
+        parser = parser_of_beams_flags()
     finally:
         logging.disable(disabled)
-
-    class Parser(_Parser, pipeline_options._BeamArgumentParser):
-        pass
-
-    parser = Parser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
-    for kind in pipeline_options.PipelineOptions.__subclasses__():
-        if kind.__module__.startswith("apache_beam.options"):
-            kind._add_argparse_args(parser)
+    parser.exit_on_error = False
+    for name in _FLINK_VALUES.split():
+        parser.add_argument(f"--{name}")
+    for name in _FLINK_SWITCHES.split():
+        parser.add_argument(f"--{name}", nargs="?")
+    # Ours, but spelled as Beam's since it concerns only remote workers.
+    parser.add_argument("--hub_token_secret")
     return parser

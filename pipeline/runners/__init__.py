@@ -5,12 +5,15 @@ from collections.abc import Sequence
 
 from tokenloom.pipeline.options import beam_flags
 from tokenloom.pipeline.options.recipe import Recipe
-from tokenloom.pipeline.runners.job import Runner
+from tokenloom.pipeline.runners.job import Job, Runner
 from tokenloom.pipeline.runners.local.runner import LocalRunner
 from tokenloom.pipeline.runners.progress import Progress
 from tokenloom.transforms.core.units import Input
 
 _LOCAL_RUNNERS = {"direct", "fnapi", "switchingdirect", "bundlebaseddirect"}
+_PLAIN_TEXT = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
+# How many times its size any other file may hold, since it may be compressed.
+_GROWTH = 20
 
 
 def choose_runner(recipe: Recipe, inputs: Sequence[Input], progress: Progress) -> Runner:
@@ -24,13 +27,29 @@ def choose_runner(recipe: Recipe, inputs: Sequence[Input], progress: Progress) -
             return RemoteRunner(recipe, inputs, progress)
         if any(flag.startswith("--direct_num_workers") for flag in recipe.beam_options):
             workers = workers or options.direct_num_workers or _cores()
-    if workers:
-        return LocalRunner(workers, 1, recipe.beam_options, progress)
-    # Half a unit, since a compressed file holds more than its size says. With fewer workers than
-    # cores, the encoder's own threads use the rest.
-    size = sum(input.file.size for input in inputs)
-    workers = min(_cores(), 1 + 2 * size // recipe.unit_size + len(inputs) // 100)
-    return LocalRunner(workers, _cores() // workers, recipe.beam_options, progress)
+
+    def workers_for(job: Job) -> int:
+        from tokenloom.pipeline.plan.postprocess_checks import wants_postprocess
+
+        # The workers of the first job stay for the postprocess stage, which takes every unit.
+        whole = job.reads is None or wants_postprocess(recipe)
+        return count_workers(inputs if whole else job.reads or (), recipe.unit_size, workers)
+
+    # With fewer workers than cores, the encoder's own threads use the rest.
+    threads = 1 if workers else _cores() // count_workers(inputs, recipe.unit_size, None)
+    return LocalRunner(workers_for, threads, recipe.beam_options, progress)
+
+
+def count_workers(inputs: Sequence[Input], unit_size: int, asked: int | None) -> int:
+    """Never more than there can be units. Unless asked, one for each half unit or 100 files."""
+    units = size = files = 0
+    for input in inputs:
+        bytes_ = sum(file.size for file in input.files)
+        growth = 1 if input.file.url.lower().endswith(_PLAIN_TEXT) else _GROWTH
+        units += 1 if input.further_files else -(-bytes_ * growth // unit_size)
+        size, files = size + bytes_, files + len(input.files)
+    worthwhile = min(_cores(), 1 + 2 * size // unit_size + files // 100)
+    return max(1, min(asked or worthwhile, units))
 
 
 def _cores() -> int:

@@ -1,6 +1,6 @@
 """Long lists reach the workers through storage, because a job's graph has a size limit.
 
-Dataflow's is 10 MB, and a run can have a million inputs, units or reusable keys.
+Dataflow's is some megabytes, and a run can have a million inputs, units or reusable keys.
 """
 
 import functools

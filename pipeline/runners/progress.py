@@ -9,7 +9,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
-    """Shows nothing."""
+    """The silent display, for runs from Python. Its subclasses draw."""
 
     @contextlib.contextmanager
     def showing(self, title: str) -> Iterator[None]:

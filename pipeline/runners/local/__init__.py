@@ -1,1 +1,1 @@
-"""Beam's local runner, supervised: `runner` in the driver watches `engine` in a process group."""
+"""Runs jobs on this machine: `runner` is in the driver, and starts and watches `engine`."""

@@ -1,13 +1,12 @@
-"""The process in which Beam's local runner works. It takes pickled jobs on standard input.
+"""The process in which Beam's local runner works.
 
-This is the engine behind the DirectRunner, by name, since the DirectRunner first tries to download
-another. The private parts of Beam and gRPC are replaced in this process only.
+Standard input brings pickles: the number of workers, and then one job after another. It uses the
+FnApiRunner by name, since the DirectRunner would first try to download Prism.
 """
 
 import gc
 import itertools
 import multiprocessing
-import multiprocessing.connection
 import os
 import pickle
 import queue
@@ -16,22 +15,25 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache
+from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn
 
 from tokenloom.pipeline.runners.job import Job
 from tokenloom.pipeline.runners.local.runner import death_message
-from tokenloom.transforms.beam.events import Event, announce, announcing_failure
+from tokenloom.pipeline.runners.patches import use_own_workers
+from tokenloom.transforms.beam.events import FILE_VARIABLE, Event, announce, announcing_failure
 from tokenloom.transforms.core.errors import describe
 
 # Beam imports these if it can, for connectors that we do not use. They are half of its start-up.
 _CONNECTOR_LIBRARIES = ("google.cloud.storage", "google.auth", "boto3", "pymongo", "bson")
 
 
-def main(workers: int) -> None:
+def main(start_method: str) -> None:
     _import_beam()
-    # Forked before any thread or socket exists, so each worker has Beam without importing it.
-    pool = _WorkerPool(workers) if workers > 1 else None
+    workers = pickle.load(sys.stdin.buffer)
+    # Before any thread or socket exists, so that forking is safe.
+    pool = _WorkerPool(workers, start_method) if workers > 1 else None
     jobs: queue.Queue[tuple[Job, Sequence[str]]] = queue.Queue()
     threading.Thread(target=_receive, args=(jobs,), daemon=True).start()
     if pool:
@@ -44,6 +46,7 @@ def main(workers: int) -> None:
         announce(Event(finished=True))
 
 
+@cache
 def _import_beam() -> None:
     gc.disable()
     sys.meta_path.insert(0, _Without("pandas"))
@@ -100,60 +103,50 @@ def _run(job: Job, beam_options: Sequence[str], workers: int) -> None:
 class _WorkerPool:
     """Processes that serve one job after another as Beam's SDK workers."""
 
-    def __init__(self, size: int) -> None:
-        context = multiprocessing.get_context("fork")
-        self._calls = [context.SimpleQueue() for _ in range(size)]
-        self._processes = [context.Process(target=self._work, args=(it,)) for it in self._calls]
-        for process in self._processes:
-            process.start()
+    def __init__(self, size: int, start_method: str) -> None:
+        context: Any = multiprocessing.get_context(start_method)
+        self._calls, self._processes = [], []
+        # A Connection is the kind of descriptor that multiprocessing hands to a spawned process.
+        events = Connection(os.dup(int(os.environ[FILE_VARIABLE])))
+        for _ in range(size):
+            received, sent = context.Pipe(duplex=False)
+            self._calls.append(sent)
+            self._processes.append(context.Process(target=_work, args=(received, events)))
+            self._processes[-1].start()
 
     def call_on_each(self, function: Callable[[], object]) -> None:
         for calls in self._calls:
-            calls.put(function)
+            calls.send(function)
 
     def serve_beam(self) -> None:
-        from apache_beam.runners.portability.fn_api_runner import worker_handlers
-        from grpc._server import _Server
-
-        # Beam's servers bind every interface, and have no option against it.
-        server: Any = _Server
-        bind = server.add_insecure_port
-        server.add_insecure_port = lambda self, address: bind(
-            self, f"localhost:{address.rpartition(':')[2]}"
-        )
-        handler: Any = worker_handlers.SubprocessSdkWorkerHandler
         in_turn = itertools.cycle(self._calls)
-        handler.start_worker = lambda it: next(in_turn).put(
-            partial(_serve, it.control_address, it.worker_id)
-        )
-        handler.stop_worker = lambda it: None
+        use_own_workers(lambda sdk_worker: next(in_turn).send(sdk_worker))
         threading.Thread(target=self._watch, daemon=True).start()
-
-    def _work(self, calls: "multiprocessing.SimpleQueue[Callable[[], object]]") -> None:
-        threading.Thread(target=self._end_with_the_engine, daemon=True).start()
-        while True:
-            with announcing_failure():
-                calls.get()()
 
     def _watch(self) -> None:
         """Beam would wait for a dead worker for ever."""
         by_sentinel = {process.sentinel: process for process in self._processes}
-        dead = by_sentinel[multiprocessing.connection.wait(list(by_sentinel))[0]]  # type: ignore[index]
+        dead = by_sentinel[wait(list(by_sentinel))[0]]
         dead.join()
         _fail(death_message(dead.exitcode or 0))
 
-    @staticmethod
-    def _end_with_the_engine() -> None:
-        engine = multiprocessing.parent_process()
-        assert engine
-        engine.join()
-        _end_all()
+
+def _work(calls: Connection, events: Connection) -> None:
+    os.environ[FILE_VARIABLE] = str(events.fileno())
+    threading.Thread(target=_end_with_the_engine, daemon=True).start()
+    # A forked worker has it already.
+    _import_beam()
+    while True:
+        call = calls.recv()
+        with announcing_failure():
+            call()
 
 
-def _serve(address: str, worker_id: str) -> None:
-    from apache_beam.runners.worker.sdk_worker import SdkHarness
-
-    SdkHarness(address, worker_id=worker_id).run()
+def _end_with_the_engine() -> None:
+    engine = multiprocessing.parent_process()
+    assert engine
+    engine.join()
+    _end_all()
 
 
 def _fail(message: str) -> NoReturn:
@@ -168,7 +161,9 @@ def _end_all() -> NoReturn:
 
 if __name__ == "__main__":
     try:
-        main(int(sys.argv[1]))
+        main(sys.argv[1])
+    except EOFError:
+        pass  # The driver had no job for it.
     except Exception as error:
         traceback.print_exc()
         _fail(describe(error))

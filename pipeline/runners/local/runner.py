@@ -9,14 +9,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import msgspec
 
 from tokenloom.pipeline.runners.job import Job
 from tokenloom.pipeline.runners.progress import Progress
 from tokenloom.transforms.beam.events import FILE_VARIABLE, Event
-from tokenloom.transforms.core.errors import TokenloomError, debugging
+from tokenloom.transforms.core.errors import TokenloomError, UsageError, debugging
 
 _POLL_SECONDS = 0.01
 # Every batch frees what the next needs again. By default glibc would hand it back to the kernel,
@@ -32,9 +33,14 @@ class LocalRunner:
     is_local = True
 
     def __init__(
-        self, workers: int, threads: int, beam_options: Sequence[str], progress: Progress
+        self,
+        workers_for: Callable[[Job], int],
+        threads: int,
+        beam_options: Sequence[str],
+        progress: Progress,
     ) -> None:
-        self._workers = workers
+        """The first job decides the number of workers. Each has `threads` for its encoder."""
+        self._workers_for = workers_for
         self._threads = threads
         self._beam_options = beam_options
         self._progress = progress
@@ -47,10 +53,10 @@ class LocalRunner:
         # The file has no name, so a killed driver leaves nothing behind.
         self._events = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         fcntl.fcntl(self._events, fcntl.F_SETFL, os.O_APPEND)
-        self._offset = 0
+        self._offset, self._workers = 0, 0
         output = None if debugging() else subprocess.DEVNULL
         self._engine = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.engine", str(self._workers)],
+            [sys.executable, "-P", "-m", f"{__package__}.engine", start_method()],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -76,7 +82,10 @@ class LocalRunner:
         assert self._engine and self._engine.stdin
         with self._progress.showing(job.title):
             with contextlib.suppress(BrokenPipeError):
-                pickle.dump((job, self._beam_options), self._engine.stdin)
+                if not self._workers:
+                    self._workers = self._workers_for(job)
+                    pickle.dump(self._workers, self._engine.stdin)
+                pickle.dump((replace(job, reads=None), self._beam_options), self._engine.stdin)
                 self._engine.stdin.flush()
             while True:
                 status = self._engine.poll()
@@ -110,6 +119,15 @@ class LocalRunner:
                     return True
                 self._progress.advance(event.bytes_found, event.bytes_done)
         return False
+
+
+def start_method() -> str:
+    """A forked worker has Beam without importing it. On macOS, system libraries make it unsafe."""
+    default = "spawn" if sys.platform == "darwin" else "fork"
+    method = os.environ.get("TOKENLOOM_START_METHOD") or default
+    if method not in ("fork", "spawn"):
+        raise UsageError(f'TOKENLOOM_START_METHOD is "{method}". Set it to fork or spawn.')
+    return method
 
 
 def death_message(status: int) -> str:

@@ -1,6 +1,5 @@
 """Runs jobs on any runner that Beam's options name."""
 
-import contextlib
 import logging
 import re
 import tempfile
@@ -12,17 +11,17 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOpt
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
 from tokenloom.pipeline.options.recipe import Recipe
-from tokenloom.pipeline.runners.job import Job
+from tokenloom.pipeline.output.workspace import PRIVATE
+from tokenloom.pipeline.runners.job import Job, JobResults
 from tokenloom.pipeline.runners.progress import Progress
 from tokenloom.pipeline.runners.remote.engine import Engine, secret_in
 from tokenloom.pipeline.runners.remote.failures import in_one_line, quiet_beam
+from tokenloom.pipeline.runners.remote.pipeline import RemotePipeline
 from tokenloom.pipeline.runners.remote.wheel import write_wheel
+from tokenloom.pipeline.runners.remote.worker_setup import WorkerSetup
 from tokenloom.transforms.core.errors import TokenloomError, UsageError, debugging
 from tokenloom.transforms.core.units import Input
-from tokenloom.transforms.storage import canonical_url
-
-# On Prism, Beam's timeout of five minutes for a request also ends the wait for the job itself.
-_NO_TIMEOUT = f"--job_server_timeout={365 * 24 * 3600}"
+from tokenloom.transforms.storage import Storage, canonical_url, join
 
 
 class RemoteRunner:
@@ -32,9 +31,12 @@ class RemoteRunner:
         self._flags = list(recipe.beam_options)
         self._progress = progress
         self._engine = Engine(self._flags)
-        urls = [canonical_url(recipe.output), *(each.file.url for each in inputs)]
+        output = canonical_url(recipe.output)
+        self._scratch = JobResults(join(output, PRIVATE, "work"), Storage(recipe.storage_options))
+        urls = [output, *(file.url for input in inputs for file in input.files)]
         with quiet_beam():
             self._engine.check(urls)
+            self._engine.patch_beam()
         self._engine.reach_job_server()
         if secret := secret_in(recipe.storage_options, urls):
             logging.getLogger("tokenloom").warning(
@@ -48,8 +50,9 @@ class RemoteRunner:
 
     def run(self, job: Job) -> None:
         with quiet_beam(), tempfile.TemporaryDirectory(prefix="tokenloom-") as folder:
+            setup = WorkerSetup.of_this_driver(self._engine.hub_token_secret)
             try:
-                pipeline = beam.Pipeline(options=self._options(job, folder))
+                pipeline = RemotePipeline(self._options(job, folder), self._scratch, setup)
             except ValueError as error:
                 raise UsageError(" ".join(str(error).split())) from None
             job.graph(pipeline, None)
@@ -64,7 +67,7 @@ class RemoteRunner:
         pass
 
     def _options(self, job: Job, folder: str) -> PipelineOptions:
-        options = PipelineOptions([_NO_TIMEOUT, *self._flags])
+        options = PipelineOptions([*self._engine.implied_flags, *self._flags])
         cloud, setup = options.view_as(GoogleCloudOptions), options.view_as(SetupOptions)
         title = re.sub("[^a-z0-9]+", "-", job.title.lower())
         cloud.job_name = cloud.job_name or f"tokenloom-{title}-{uuid.uuid4().hex[:6]}"
@@ -80,14 +83,17 @@ class RemoteRunner:
             with self._progress.showing(f"{title} on {self._engine.name}, as the job {name}"):
                 state = result.wait_until_finish()
         except BaseException:
-            _cancel(result)
+            self._cancel(result, name)
             raise
         if state != PipelineState.DONE:
             raise TokenloomError(f"The job {name} ended in the state {state}. Run it again.")
 
-
-def _cancel(result: PipelineResult) -> None:
-    """A job without its driver would cost money and publish nothing."""
-    # The job may have ended already, or the engine be out of reach.
-    with contextlib.suppress(Exception):
-        result.cancel()
+    def _cancel(self, result: PipelineResult, name: str) -> None:
+        """A job without its driver would cost money and publish nothing."""
+        try:
+            if not PipelineState.is_terminal(result.state):
+                result.cancel()
+        except Exception:
+            logging.getLogger("tokenloom").warning(
+                f"The job {name} could not be cancelled. Check on {self._engine.name} that it ends."
+            )

@@ -1,20 +1,20 @@
-"""What Beam's options say about an engine, and the mistakes that can be seen before submitting.
-
-Finds the secrets that a job would carry to its engine.
-"""
+"""What Beam's options say about a remote engine, and the mistakes that show before submitting."""
 
 import importlib
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import grpc
+import requests
 from apache_beam.options.pipeline_options import StandardOptions
 from apache_beam.runners.runner import create_runner
 
 from tokenloom.pipeline.options import beam_flags
 from tokenloom.pipeline.options.loading import suggestion
+from tokenloom.pipeline.runners import patches
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.storage import is_local, redact
 from tokenloom.transforms.storage.retries import secrets_in
@@ -24,6 +24,7 @@ _THIS_MACHINE = re.compile(
 )
 _SHARED_DISK = "shared_disk"
 _SECONDS_TO_CONNECT = 30
+_SECRET_VERSION = re.compile("projects/[^/]+/secrets/[^/]+/versions/[^/]+")
 
 
 class Engine:
@@ -44,12 +45,35 @@ class Engine:
         supplied = any(package.startswith("tokenloom-") for package in packages)
         return not supplied and self._environment != "LOOPBACK"
 
+    @property
+    def hub_token_secret(self) -> str | None:
+        secret: str | None = self._options.hub_token_secret
+        return secret
+
+    @property
+    def implied_flags(self) -> list[str]:
+        # On Prism, Beam's timeout of five minutes for a request also ends the wait for the job.
+        flags = [f"--job_server_timeout={365 * 24 * 3600}"]
+        return [*flags, "--flink_submit_uber_jar"] if self._uploads_a_jar_to_flink else flags
+
+    def patch_beam(self) -> None:
+        if self.name == "Dataflow":
+            patches.poll_dataflow_patiently()
+            return
+        patches.leave_signals_to_the_driver()
+        if self._uploads_a_jar_to_flink:
+            patches.mend_flinks_rest_client()
+        elif self._needs_java and self._environment != "LOOPBACK":
+            patches.shield_the_job_server()
+
     def check(self, urls: Iterable[str]) -> None:
         """`urls` are what the workers will read and write."""
         for mistake in self._mistakes(urls):
             raise UsageError(mistake)
 
     def reach_job_server(self) -> None:
+        if self._uploads_a_jar_to_flink:
+            _reach_flink(self._options.flink_master)
         if not (endpoint := self._options.job_endpoint) or endpoint == "embed":
             return
         with grpc.insecure_channel(endpoint) as channel:
@@ -75,6 +99,8 @@ class Engine:
             yield "PortableRunner needs --job_endpoint HOST:PORT, the address of its job server."
         if self.name == "Dataflow":
             yield from self._dataflow_mistakes()
+        if self.hub_token_secret and not _SECRET_VERSION.fullmatch(self.hub_token_secret):
+            yield "--hub_token_secret must have the form projects/ID/secrets/NAME/versions/latest."
         if not self._workers_share_our_disk() and (path := next(filter(is_local, urls), None)):
             mounted = f" If they all mount it, add --experiments={_SHARED_DISK}"
             yield (
@@ -82,6 +108,28 @@ class Engine:
                 f"Use a gs:// or s3:// URL.{'' if self.name == 'Dataflow' else mounted}"
             )
         yield from self._missing_runner()
+        if self._needs_java and not shutil.which(java := options.job_server_java_launcher):
+            yield (
+                f"The job server of {self.name} runs on this machine, which has no {java}. "
+                "Install Java, or give --job_endpoint of a job server that runs elsewhere."
+            )
+
+    @property
+    def _uploads_a_jar_to_flink(self) -> bool:
+        """A job server would keep the job's files on this machine, out of the cluster's reach.
+
+        So without a shared --artifacts_dir they go into a jar, which also needs no Java here.
+        """
+        options = self._options
+        if self.name != "Flink" or options.job_endpoint or options.flink_master.startswith("["):
+            return False
+        return bool(options.flink_submit_uber_jar or not options.artifacts_dir)
+
+    @property
+    def _needs_java(self) -> bool:
+        options = self._options
+        uploads = self._uploads_a_jar_to_flink or options.spark_submit_uber_jar
+        return self.name in ("Flink", "Spark") and not (options.job_endpoint or uploads)
 
     def _dataflow_mistakes(self) -> Iterator[str]:
         options = self._options
@@ -145,12 +193,22 @@ class Engine:
         return "LOOPBACK" if in_process[self.name] else "DOCKER"
 
 
+def _reach_flink(master: str) -> None:
+    url = master if "://" in master else f"http://{master}"
+    try:
+        requests.get(f"{url}/v1/config", timeout=_SECONDS_TO_CONNECT).json()["flink-version"]
+    except (requests.RequestException, KeyError, TypeError):
+        raise TokenloomError(
+            f"No Flink answers at {redact(url)}. Give --flink_master the address of its REST API."
+        ) from None
+
+
 # gcsfs takes these as its `token`. They say where to look for credentials, and are none.
 _WAYS_TO_LOG_IN = ("anon", "browser", "cache", "cloud", "google_default")
 
 
 def secret_in(storage_options: Mapping[str, Any], urls: Iterable[str]) -> str | None:
-    """Names one, without giving it away."""
+    """The name of a secret that the job's graph would carry, if there is one."""
     for name, value in secrets_in(storage_options):
         if value not in _WAYS_TO_LOG_IN:
             return name

@@ -33,8 +33,11 @@ def in_one_line(error: Exception, engine: str) -> str:
     cause = redact(cause)[:500].rstrip(".")
     if "No module named 'tokenloom" in cause:
         return (
-            f"The workers of {engine} lack tokenloom. Use the image that launch/Dockerfile builds."
+            f"The workers of {engine} lack this version of tokenloom. "
+            "Use the image that launch/Dockerfile builds."
         )
+    if "SDK worker disconnected" in text:
+        return f"A worker of {engine} died. Run it again: finished units are reused."
     return f"The job failed on {engine}: {cause}. (TOKENLOOM_DEBUG=1 shows more.)"
 
 

@@ -15,25 +15,25 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-# Pinned to the driver's versions, since those are what the encoder was qualified with.
-WORKER_REQUIREMENTS = (
-    *("fastokens", "fsspec", "gcsfs", "huggingface-hub", "jinja2", "msgspec", "numpy"),
-    *("pyarrow", "pyyaml", "rensa", "s3fs", "tokenizers", "xxhash", "zstandard"),
-)
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+# The extras that workers need, and the requirements that they do not.
+_WORKER_EXTRAS = ("", "near-dedup", "s3")
+_DRIVER_ONLY = ("apache-beam", "rich", "transformers")
 # An editable install maps these from other folders.
 _SUBPACKAGES = ("launch", "pipeline", "transforms")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: tokenloom\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def write_wheel(folder: str, with_requirements: bool) -> str:
-    version = _installed_version("tokenloom") or "0"
+    version = installed_version("tokenloom") or "0"
     metadata = ["Metadata-Version: 2.1", "Name: tokenloom", f"Version: {version}"]
-    for name in WORKER_REQUIREMENTS if with_requirements else ():
-        if pinned := _installed_version(name):
-            metadata.append(f"Requires-Dist: {name}=={pinned}")
+    if with_requirements:
+        metadata += [f"Requires-Dist: {name}=={it}" for name, it in worker_libraries().items()]
 
     info = f"tokenloom-{version}.dist-info"
-    files = dict(_package_files())
+    files = dict(package_files())
     files[f"{info}/METADATA"] = "\n".join([*metadata, ""]).encode()
     files[f"{info}/WHEEL"] = _WHEEL.encode()
     files[f"{info}/RECORD"] = _record(files, f"{info}/RECORD")
@@ -44,7 +44,19 @@ def write_wheel(folder: str, with_requirements: bool) -> str:
     return path
 
 
-def _package_files() -> Iterator[tuple[str, bytes]]:
+def worker_libraries() -> dict[str, str]:
+    """The installed version of each library that setup.py names and workers use."""
+    installed = importlib.metadata.distributions(name="tokenloom")
+    names = {
+        canonicalize_name(it.name)
+        for it in (Requirement(line) for each in installed for line in each.requires or [])
+        if not it.marker or any(it.marker.evaluate({"extra": extra}) for extra in _WORKER_EXTRAS)
+    }
+    used = sorted(names.difference(_DRIVER_ONLY))
+    return {name: version for name in used if (version := installed_version(name))}
+
+
+def package_files() -> Iterator[tuple[str, bytes]]:
     for package in ("tokenloom", *(f"tokenloom.{name}" for name in _SUBPACKAGES)):
         spec = importlib.util.find_spec(package)
         assert spec and spec.origin
@@ -67,7 +79,7 @@ def _record(files: dict[str, bytes], own_name: str) -> bytes:
     return text.getvalue().encode()
 
 
-def _installed_version(name: str) -> str | None:
+def installed_version(name: str) -> str | None:
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         return importlib.metadata.version(name)
     return None

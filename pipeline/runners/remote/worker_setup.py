@@ -1,0 +1,84 @@
+"""What a remote worker does before its first step: check its versions, and fetch the Hub token."""
+
+import functools
+import hashlib
+import os
+import platform
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from tokenloom.pipeline.runners.remote.wheel import (
+    installed_version,
+    package_files,
+    worker_libraries,
+)
+from tokenloom.transforms.core.errors import TokenloomError
+
+# These move bytes or serve the driver, so another version cannot change a row.
+_MAY_DIFFER = {"filelock", "fsspec", "gcsfs", "huggingface-hub", "packaging", "pyyaml", "requests"}
+_MAY_DIFFER |= {"s3fs", "stamina", "tenacity"}
+_THIS_PROCESS = uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    """It travels inside each step and runs when unpickled, which every engine and worker does."""
+
+    versions: tuple[tuple[str, str | None], ...]
+    hub_token_secret: str | None
+    driver: str = _THIS_PROCESS
+
+    @classmethod
+    def of_this_driver(cls, hub_token_secret: str | None) -> "WorkerSetup":
+        libraries = sorted(worker_libraries().keys() - _MAY_DIFFER)
+        names = ("Python", "tokenloom", "apache-beam", *libraries)
+        return cls(tuple((name, _version_of(name)) for name in names), hub_token_secret)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self.driver != _THIS_PROCESS:
+            _set_up(self)
+
+
+@functools.cache
+def _set_up(setup: WorkerSetup) -> None:
+    # A missing library changes no row: a step that needs it fails and says so.
+    differences = [
+        f"{name} {found} where the driver has {expected}"
+        for name, expected in setup.versions
+        if (found := _version_of(name)) not in (expected, None)
+    ]
+    if differences:
+        raise TokenloomError(
+            f"A worker has {', and '.join(differences)}, so their rows could differ. Build the "
+            "workers' image from the driver's source, and install the driver with "
+            "pip install --constraint launch/requirements.txt"
+        )
+    if setup.hub_token_secret:
+        os.environ["HF_TOKEN"] = read_secret(setup.hub_token_secret)
+
+
+def _version_of(name: str) -> str | None:
+    if name == "Python":
+        return platform.python_version().rpartition(".")[0]
+    if name == "tokenloom":
+        # By its source, since the version number stays the same between releases.
+        rules = (data for path, data in package_files() if path.endswith(".py"))
+        return hashlib.sha256(b"".join(rules)).hexdigest()[:12]
+    return installed_version(name)
+
+
+def read_secret(name: str) -> str:
+    """From Google's Secret Manager, as this machine's service account."""
+    try:
+        from google.cloud import secretmanager  # type: ignore[attr-defined]
+
+        answer = secretmanager.SecretManagerServiceClient().access_secret_version(name=name)
+    except Exception as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise TokenloomError(
+            f"Cannot read the secret {name}: {cause}. It takes apache-beam[gcp], and a service "
+            "account with the role roles/secretmanager.secretAccessor."
+        ) from None
+    return str(answer.payload.data.decode().strip())
