@@ -47,8 +47,9 @@ setup(
         "transformers>=5.20,<6",
         "xxhash>=3.5",
         "zstandard>=0.23",
-        # Only where it has a wheel. Elsewhere the reference encoder does the work.
+        # Only where they have wheels. Elsewhere the reference encoder does the work.
         "fastokens>=0.3.5,<0.4; sys_platform == 'linux' and platform_machine in 'x86_64 aarch64'",
+        "gigatoken>=0.10,<0.11; sys_platform == 'linux' and platform_machine in 'x86_64 aarch64'",
     ],
     extras_require={
         "near-dedup": ["rensa>=0.5,<0.6"],
@@ -60,9 +61,11 @@ setup(
             "tokenloom[near-dedup,s3,trl]",
             "build",
             "datasets",
+            "duckdb>=1.1,<2",
             "hypothesis",
             "mypy",
             "playwright",
+            "polars",
             "psutil",
             "pytest",
             "pytest-xdist",

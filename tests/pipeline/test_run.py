@@ -197,3 +197,23 @@ def test_a_test_file_beside_the_training_file_is_warned_of(tmp_path):
         write_jsonl(tmp_path / f"in/{name}.jsonl", sums(2))
     (warning,) = tokenloom.run(tmp_path / "in", tokenizer=GPT2, output=tmp_path / "out").warnings
     assert warning.startswith("test-00000.jsonl went into the same rows")
+
+
+def test_every_path_of_a_recipe_may_begin_with_a_tilde(tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    write_jsonl(home / "in.jsonl", [{"question": "Why?", "answer": "So."}])
+    write_jsonl(home / "eval.jsonl", [{"question": "What is the airspeed of a swallow?"}])
+    shutil.copytree(ROOT / "tests/fixtures/format-1/parquet/tokenizer", home / "model")
+    (home / "t.jinja").write_text(
+        "{% for m in messages %}{{ m.role }} : {{ m.content }} </s> {% endfor %}"
+        "{% if add_generation_prompt %}assistant : {% endif %}"
+    )
+    (home / "r.yaml").write_text(
+        "{inputs: ~/in.jsonl, tokenizer: ~/model, output: ~/out, chat_template: ~/t.jinja,"
+        " decontaminate: ~/eval.jsonl}"
+    )
+    monkeypatch.setenv("HOME", str(home))
+    assert tokenloom.run(recipe="~/r.yaml").stats["templated"] == 1
+    assert (home / "out/tokenizer/chat_template.jinja").read_text() == (
+        home / "t.jinja"
+    ).read_text()
