@@ -1,1 +1,1 @@
-"""Composes the transforms into a job: options, plan, run, commit and the command line."""
+"""The driver and the commands. Start reading at `run.py`, and then at `graph.py`."""

@@ -1,4 +1,4 @@
-"""Threads for the driver's own requests and checksums."""
+"""A thread pool's `map`, for the driver's own requests and checksums."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -28,7 +28,7 @@ _OF_ONE_RUN = ("edit_overwritten", "work_redone")
 
 
 def run(recipe: Recipe, inputs: Inputs, workspace: Workspace, runner: Runner) -> Result:
-    """A wrong option fails in `make_plan`, before the output folder is touched."""
+    """Plans, tokenizes, postprocesses and publishes. A wrong option fails before the lock."""
     proposed = make_plan(recipe, inputs, workspace)
     # The workers end before the lock is given up.
     with workspace.locked(), closing(runner):
@@ -44,7 +44,7 @@ def run(recipe: Recipe, inputs: Inputs, workspace: Workspace, runner: Runner) ->
 
 
 def _result(output: Output, units: TokenizedUnits, changed: bool, later: list[Notice]) -> Result:
-    """`later` are the notices that came after publishing."""
+    """What the caller gets. `later` are the notices that came after publishing."""
     stats = output.stats()
     stored = stored_notices(output.manifest, stats)
     notices = [*(it for it in stored if changed or it.code not in _OF_ONE_RUN), *later]

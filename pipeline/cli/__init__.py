@@ -76,5 +76,5 @@ def _fail(message: str, status: int, line: list[str]) -> int:
 
 
 def discard_standard_output() -> None:
-    """After a failed write, or Python would try again as it exits, and change the exit status."""
+    """For use after a failed write. Python would flush again at exit, and change the status."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""The command line's grammar. It imports late and builds little, so that --help is instant."""
+"""The commands and their arguments. Imports are late here, so that --help is instant."""
 
 import argparse
 from collections.abc import Callable, Collection
@@ -28,7 +28,7 @@ class Parser(argparse.ArgumentParser):
 
 
 class _ShowVersion(argparse.Action):
-    """argparse's own would need the version at once, and finding it would slow every command."""
+    """Prints the version. argparse's action would look it up for every command, which is slow."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:  # type: ignore[override]
         from importlib.metadata import version

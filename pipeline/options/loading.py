@@ -26,7 +26,7 @@ _SIZES = (
 
 
 def load_recipe(file: str | None, options: Mapping[str, Any]) -> Recipe:
-    """An option wins over the file; None leaves the file's value or the default."""
+    """The recipe in `file`, overridden by those of `options` that are not None."""
     values = _read_yaml(file) if file else {}
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() & _MAPPINGS.keys():
@@ -137,7 +137,7 @@ def _plain(value: Any) -> Any:
 
 
 def _columns(value: Any) -> dict[Role, str]:
-    """A role with an empty field is switched off."""
+    """The field of each role. An empty field switches its role off."""
     value = dict(_items(value, "--column", "ROLE=FIELD, as in instruction=Frage"))
     roles = [role.value for role in Role]
     for role in value:
@@ -155,7 +155,7 @@ def _templates(value: Any) -> dict[str, str]:
 
 
 def _splits(value: Any) -> dict[str, tuple[str, ...]]:
-    """A name that is given again gets further inputs."""
+    """The inputs of each split. A name that is given again gets further inputs."""
     splits: dict[str, tuple[str, ...]] = {}
     for name, inputs in _items(value, "--split", "NAME=INPUT, as in test=test.csv"):
         # What `datasets` allows, and it becomes part of file names.
@@ -242,5 +242,5 @@ def _redacted(value: Any) -> Any:
 
 
 def _name_of(value: Any) -> str:
-    """A function's `str` holds its address, which would differ from run to run."""
+    """Text for a value that JSON cannot hold. A function's `str` would hold its address."""
     return str(getattr(value, "__qualname__", type(value).__name__) if callable(value) else value)

@@ -1,4 +1,4 @@
-"""From the options as given to the tokenizer and rules that workers use."""
+"""Turns a recipe into the staged tokenizer and the `Rules` that workers use."""
 
 import datetime
 from dataclasses import replace
@@ -30,7 +30,7 @@ def resolve_tokenizer(recipe: Recipe, storage: Storage) -> StagedTokenizer:
 def resolve_rules(
     recipe: Recipe, task: Task, staged: StagedTokenizer, earlier_date: str | None = None
 ) -> Rules:
-    """A max length that is a percentile stays open here, as do the names of string labels."""
+    """The rules, but for a percentile max length and string labels, which need a survey."""
     date = recipe.date
     if not date and any("strftime_now" in text for text in staged.chat_templates.values()):
         date = earlier_date or datetime.date.today().isoformat()

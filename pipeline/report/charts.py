@@ -1,7 +1,4 @@
-"""Questions to an exact histogram of lengths: how to draw it, and what a max length would do.
-
-The numbers behind the report's charts and its table of max lengths.
-"""
+"""The numbers behind the report's charts and its table of max lengths, from exact histograms."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -56,7 +53,7 @@ class Distribution:
 
 
 def edges_for(before: Lengths, after: Lengths, most_bins: int) -> range:
-    """Round, even steps. A few very long rows stay beyond the last, or they would flatten all."""
+    """The edges of the bins. A few very long rows stay beyond the last, or all would look flat."""
     end = min(before.max, max(3 * before.p95 // 2, before.p99))
     if after.max < before.max:
         end = max(end, after.max)
@@ -114,7 +111,7 @@ def charts_of(task: Task, stats: OutputStats) -> list[Chart]:
 
 
 def candidates_of(manifest: Manifest, stats: OutputStats) -> list[Candidate]:
-    """None for text, whose documents are divided and never cut."""
+    """The table of max lengths. Empty for text, whose documents are divided and never cut."""
     if manifest.task is Task.TEXT:
         return []
     before = stats.lengths["before"]

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import heapq
+import importlib
 from importlib.resources import files
 
 import jinja2
@@ -59,9 +60,10 @@ def render_report(
 
 
 def preload_report(staged: StagedTokenizer, storage: Storage) -> None:
-    """Fills the caches that `render_report` needs, which a driver can do while it waits."""
+    """Loads what the report and the summary need, which a driver can do while it waits."""
     load_encoders(staged, storage)
     _template()
+    importlib.import_module("rich.table")
 
 
 @functools.cache
@@ -110,5 +112,5 @@ def _shared_folder(names: list[str]) -> str:
 
 
 def _short_name(name: str, folder: str) -> str:
-    """Without a shared folder, as among named sources, a file keeps its whole path."""
+    """A file without the folder that all sources share, if there is one."""
     return name.removeprefix(f"{folder}/") if folder else name

@@ -52,7 +52,7 @@ def sample_rows(
 
 
 def reject_examples(counts: dict[str, int], rejects: Iterable[Reject]) -> dict[str, list[Reject]]:
-    """A reason that first occurs late among many rejects gets none."""
+    """A few rejects of each reason, from the start of the rejects. A late reason gets none."""
     examples: dict[str, list[Reject]] = {reason: [] for reason in counts}
     wanted = sum(min(count, _EXAMPLES_OF_A_REASON) for count in counts.values())
     for reject in islice(rejects, _MOST_REJECTS_READ if wanted else 0):

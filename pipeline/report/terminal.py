@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 # A label, and the text beside it.
 Line = tuple[str, str]
 
+_NEVER_WRAPS = 1_000_000
 _LABEL_STYLES = {"Warning": "bold yellow", "Problem": "bold red", "Note": "bold cyan"}
 
 
@@ -25,14 +26,21 @@ def open_console() -> "Console":
 
 
 def table(lines: Iterable[Line], heading: str = "") -> str:
-    """Wrapped and coloured for a terminal. In a log each line stays whole, for grep."""
-    lines = [(label, printable(text)) for label, text in lines]
-    heading = printable(heading)
-    if sys.stdout.isatty():
-        return _styled(lines, heading)
-    width = max((len(label) for label, _ in lines), default=0)
-    body = "\n".join(f"{label:<{width}}  {text}" for label, text in lines)
-    return "\n\n".join(filter(None, (heading, body)))
+    """Labels and their texts, wrapped for a terminal. In a log each line stays whole, for grep."""
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for label, text in lines:
+        grid.add_row(Text(label, _LABEL_STYLES.get(label, "dim")), printable(text))
+    console = open_console()
+    if not sys.stdout.isatty():
+        console.width = _NEVER_WRAPS
+    with console.capture() as captured:
+        if heading:
+            console.print(printable(heading), style="bold", end="\n\n", soft_wrap=True)
+        console.print(grid)
+    return "\n".join(line.rstrip() for line in captured.get().rstrip().split("\n"))
 
 
 def counted(count: int, noun: str) -> str:
@@ -44,7 +52,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def share(part: float, whole: float) -> str:
-    """Never rounds some to none, or most to all.
+    """A percentage that never rounds some to none, or most to all.
 
     >>> share(1, 8), share(1, 5000), share(4999, 5000), share(0, 0), share(3, 3)
     ('12.5%', '<0.1%', '>99.9%', '0%', '100%')
@@ -63,20 +71,3 @@ def listed(items: Iterable[str], most: int = 8) -> str:
     items = list(items)
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more
-
-
-def _styled(lines: list[Line], heading: str) -> str:
-    from rich.table import Table
-    from rich.text import Text
-
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, text in lines:
-        grid.add_row(Text(label, _LABEL_STYLES.get(label, "dim")), text)
-    console = open_console()
-    with console.capture() as captured:
-        if heading:
-            console.print(heading, style="bold", end="\n\n", soft_wrap=True)
-        console.print(grid)
-    return captured.get().rstrip("\n")

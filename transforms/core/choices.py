@@ -1,4 +1,4 @@
-"""The values of the options that are a choice."""
+"""An enum for each option with a fixed set of values. `Format` is with the writers."""
 
 from enum import StrEnum, auto
 

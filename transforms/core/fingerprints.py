@@ -1,4 +1,4 @@
-"""Names for content, so that work is reused exactly when its inputs are the same."""
+"""Hashes of settings and content, so that work is reused exactly when both are the same."""
 
 import hashlib
 

@@ -62,7 +62,7 @@ NOT_FAULTY = frozenset(
 
 
 class Reject(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A worker knows only the line within its unit; the commit adds the file and the offset."""
+    """A record that was left out. On a worker, `line` counts within the unit and has no file."""
 
     line: int
     reason: Reason

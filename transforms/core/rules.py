@@ -17,8 +17,8 @@ from tokenloom.transforms.core.choices import (
 
 IGNORED = -100
 
-# Raise this with any change that gives other rows for the same input, so old shards are not reused.
-LOGIC_VERSION = 2
+# Raise this with any change that gives other shards for the same input, so old ones are not reused.
+LOGIC_VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Histogram = dict[int, int]
 
-# The name in stats.json of each histogram, and the fact that it counts.
+# The name in stats.json of each histogram, and the column of the row metadata that it counts.
 LENGTHS = {
     "before": "length_before",
     "after": "length_after",

@@ -1,4 +1,4 @@
-"""Saves what `AutoTokenizer` loads. Run as a program, so the driver never holds transformers."""
+"""Saves a loaded tokenizer as a folder. A process of its own, so the driver stays small."""
 
 import hashlib
 import json
@@ -90,7 +90,7 @@ def _takes_eos_after_a_letter(tokenizer: Any) -> bool:
 
 
 def _save(tokenizer: Any, folder: Path) -> None:
-    """A tokenizer's class can rebuild the backend on loading, so what was saved is loaded again."""
+    """Saves it, and checks by loading it again, since its class can rebuild the backend."""
     named_templates = isinstance(tokenizer.chat_template, dict)
     # As files, named templates would need a subfolder.
     tokenizer.save_pretrained(folder, save_jinja_files=not named_templates)

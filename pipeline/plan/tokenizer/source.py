@@ -122,7 +122,7 @@ def _commit(name: str, revision: str) -> str:
 
 
 def _ask_hub(name: str, revision: str) -> str | None:
-    """None when the Hub gives no answer."""
+    """The commit of a revision, or None when the Hub gives no answer."""
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
     try:

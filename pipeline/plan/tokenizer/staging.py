@@ -94,7 +94,7 @@ def _stage(
 
 
 def _cached(entry: Path) -> StagedTokenizer | None:
-    """None also for an entry that a cleaner, a full disk or an editor has damaged."""
+    """The tokenizer in a cache entry. None if the entry is missing or damaged."""
     try:
         description = (entry / _DESCRIPTION).read_bytes()
         staged, checksum = msgspec.json.decode(description, type=tuple[StagedTokenizer, str])
@@ -111,7 +111,7 @@ def _checksum(staged: StagedTokenizer, entry: Path) -> str:
 
 
 def _publish(draft: Path, entry: Path) -> None:
-    """Runs can race here. Their entries are alike, so the first one stays."""
+    """Moves an entry into the cache. Where runs race, their entries are alike; the first stays."""
     if entry.exists() and not _cached(entry):
         shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink()
     try:
@@ -141,7 +141,7 @@ def _read_template(url: str, storage: Storage) -> str:
 
 
 def _write_source(source: TokenizerSource, folder: Path) -> str:
-    """transformers loads a copy of the bytes that were hashed, wherever they came from."""
+    """A local copy for transformers to load, of exactly the bytes that were hashed."""
     for name, data in source.files.items():
         Storage().write(str(folder / name), data)
     is_bare = list(source.files) in (["tokenizer.json"], [SENTENCEPIECE_FILE])
