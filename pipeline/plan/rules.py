@@ -31,6 +31,8 @@ def resolve_rules(
     recipe: Recipe, task: Task, staged: StagedTokenizer, earlier_date: str | None = None
 ) -> Rules:
     """The rules, but for a percentile max length and string labels, which need a survey."""
+    if task is Task.PROMPT and recipe.max_prompt_length:
+        raise UsageError("Under --task prompt a row is the prompt. Limit it with --max-length.")
     date = recipe.date
     if not date and any("strftime_now" in text for text in staged.chat_templates.values()):
         date = earlier_date or datetime.date.today().isoformat()

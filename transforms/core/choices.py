@@ -67,6 +67,14 @@ class PromptFormat(StrEnum):
     QA = auto()
 
 
+class PromptColumn(StrEnum):
+    """What the column `prompt` holds under --task prompt. JSON is for messages with tool calls."""
+
+    TEXT = auto()
+    MESSAGES = auto()
+    JSON = auto()
+
+
 class MixBy(StrEnum):
     TRAINED_TOKENS = auto()
     TOKENS = auto()

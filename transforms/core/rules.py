@@ -8,6 +8,7 @@ from tokenloom.transforms.core.choices import (
     EncoderChoice,
     Overflow,
     Pairs,
+    PromptColumn,
     PromptFormat,
     SpecialTokens,
     Task,
@@ -38,6 +39,7 @@ class Rules:
     date: str | None = None
     # A string label becomes its position here.
     labels: tuple[str, ...] = ()
+    prompt_column: PromptColumn = PromptColumn.MESSAGES
 
 
 @dataclass(frozen=True, kw_only=True)
