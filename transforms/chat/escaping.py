@@ -1,7 +1,7 @@
-"""Tells the control strings of the data from those of the template.
+"""Keeps control strings in the data, such as "<|im_end|>" in a question, from acting as tokens.
 
-Each is swapped for as many copies of a character that occurs nowhere else, so it keeps its length,
-cannot pass for the template's own, and is found again in the rendered text.
+Before a render, each is replaced by as many copies of a character that occurs nowhere else. So it
+keeps its length, cannot be taken for the template's own, and is found again in the rendered text.
 """
 
 import json
@@ -23,8 +23,9 @@ def unused_characters(text: str) -> Iterator[str]:
     return (character for character in map(chr, _STAND_INS) if character not in used)
 
 
-class Disguise:
-    """In an assistant's text, `markers` stay what they are, and so does one `ending` at its end."""
+class Escaper:
+    """Escapes the control strings of one record. In an assistant's text it leaves `markers` such as
+    <think>, and one `ending` at the end."""
 
     def __init__(
         self, control: re.Pattern[str], all_text: str, markers: Collection[str], ending: str
@@ -32,15 +33,15 @@ class Disguise:
         self._control, self._markers, self._ending = control, markers, ending
         stand_ins = unused_characters(all_text)
         found = sorted(set(control.findall(all_text)))
-        self._masks = {text: next(stand_ins) * len(text) for text in found}
+        self._escapes = {text: next(stand_ins) * len(text) for text in found}
 
     def message(self, message: Message) -> Message:
-        hidden: Message = self.value(message)
+        escaped: Message = self.value(message)
         if message["role"] == "assistant":
             content = message["content"]
             end = len(content.rstrip().removesuffix(self._ending))
-            hidden["content"] = self._text(content[:end], self._markers) + content[end:]
-        return hidden
+            escaped["content"] = self._text(content[:end], self._markers) + content[end:]
+        return escaped
 
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -50,17 +51,17 @@ class Disguise:
         return [self.value(item) for item in value] if isinstance(value, list | tuple) else value
 
     def _text(self, text: str, kept: Collection[str]) -> str:
-        def mask(found: re.Match[str]) -> str:
-            return found[0] if found[0] in kept else self._masks.get(found[0], found[0])
+        def escape(found: re.Match[str]) -> str:
+            return found[0] if found[0] in kept else self._escapes.get(found[0], found[0])
 
-        return self._control.sub(mask, text)
+        return self._control.sub(escape, text)
 
-    def lift(self, row: Rendered) -> None:
+    def restore(self, row: Rendered) -> None:
         """Puts the control strings back, and notes where they are."""
-        originals = {mask: text for text, mask in self._masks.items()}
-        masks = any_of(list(originals))
-        row.literal = tuple(found.span() for found in masks.finditer(row.text))
-        row.text = masks.sub(lambda found: originals[found[0]], row.text)
-        for mask in originals:
-            if mask[0] in row.text or json.dumps(mask).strip('"') in row.text:
+        originals = {escaped: text for text, escaped in self._escapes.items()}
+        escapes = any_of(list(originals))
+        row.literal = tuple(found.span() for found in escapes.finditer(row.text))
+        row.text = escapes.sub(lambda found: originals[found[0]], row.text)
+        for escaped in originals:
+            if escaped[0] in row.text or json.dumps(escaped).strip('"') in row.text:
                 raise not_derivable("cuts or escapes a control string that the record holds")

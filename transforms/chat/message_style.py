@@ -1,6 +1,6 @@
-"""Hands messages to a template in the form that it expects, which is found by trying.
+"""The spelling of messages that a template expects, which is found by rendering probes.
 
-Reasoning that is written into an answer's text, under a template that wants it apart.
+For example, one wants a tool call's arguments as an object and another as a JSON string.
 """
 
 import json
@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tokenloom.transforms.chat.probes import ARGUMENT, made_up_messages, made_up_tools, placeholder
-from tokenloom.transforms.chat.sandbox import Template
+from tokenloom.transforms.chat.probes import ARGUMENT, placeholder, probe_messages, probe_tools
+from tokenloom.transforms.chat.sandbox import Template, TemplateStopped
 from tokenloom.transforms.core.records import Message
 from tokenloom.transforms.core.rejects import Rejected
 
@@ -35,6 +35,8 @@ class MessageStyle:
         """Empty where the template fails."""
         try:
             return self.render(messages, tools, prompt)
+        except TemplateStopped:
+            raise
         except Rejected:
             return ""
 
@@ -57,7 +59,7 @@ def _with_string_arguments(call: dict[str, Any]) -> dict[str, Any]:
     return {**call, "function": {**call["function"], "arguments": arguments}}
 
 
-def find_dialect(template: Template) -> MessageStyle:
+def find_message_style(template: Template) -> MessageStyle:
     plain = MessageStyle(template)
     as_parts = replace(plain, content_as_parts=True)
     base = as_parts if not _shows_content(plain) and _shows_content(as_parts) else plain
@@ -73,16 +75,16 @@ def find_dialect(template: Template) -> MessageStyle:
     return base
 
 
-def _shows_content(dialect: MessageStyle) -> bool:
-    text = dialect.try_render(made_up_messages(("user", "assistant")), None)
+def _shows_content(style: MessageStyle) -> bool:
+    text = style.try_render(probe_messages(("user", "assistant")), None)
     is_shown = placeholder("text", 0) in text and placeholder("text", 1) in text
     return is_shown and "[{'type'" not in text
 
 
-def _rendered_call(dialect: MessageStyle) -> str:
+def _rendered_call(style: MessageStyle) -> str:
     """Empty if the arguments are missing, printed as a Python dict, or encoded twice."""
-    messages = made_up_messages(("user", "assistant empty call id"))
-    text = dialect.try_render(messages, made_up_tools())
+    messages = probe_messages(("user", "assistant empty call id"))
+    text = style.try_render(messages, probe_tools())
     is_garbled = f"{{'{ARGUMENT}'" in text or f'\\"{ARGUMENT}' in text
     return text if placeholder("value", 2) in text and not is_garbled else ""
 
@@ -91,14 +93,14 @@ THINK, THOUGHT = "<think>", "</think>"
 _INLINE = re.compile(rf"\s*{THINK}(.*?){THOUGHT}\s*", re.S)
 
 
-def wants_reasoning_apart(dialect: MessageStyle, tools: Tools) -> bool:
+def wants_reasoning_apart(style: MessageStyle, tools: Tools) -> bool:
     """Whether it would close an empty block of its own, and then copy the answer's after that."""
     request, thought = placeholder("text", 0), placeholder("thought", 1)
     messages: list[Message] = [
         {"role": "user", "content": request},
         {"role": "assistant", "content": f"{THINK}\n{thought}\n{THOUGHT}\n\nYes."},
     ]
-    turn = dialect.try_render(messages, tools).rpartition(request)[2]
+    turn = style.try_render(messages, tools).rpartition(request)[2]
     before, shown, _ = turn.partition(thought)
     return bool(shown) and THOUGHT in before
 

@@ -1,7 +1,7 @@
-"""The shape of a conversation, and a made-up conversation of the same shape.
+"""The shape of a conversation, and a probe: a conversation of that shape with placeholder texts.
 
-Templates decide by roles and by which keys a message has. So what one does to a made-up
-conversation, whose every string is unique and easy to find, it does to all of that shape.
+Templates decide by roles and by which keys a message has. So what one does to a probe, whose every
+string is unique and easy to find, it does to every conversation of that shape.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import Any
 from tokenloom.transforms.core.records import Message
 
 # One kind a message: its role, and then words such as "reasoning" or "calls".
-Shape = tuple[str, ...]
+ChatShape = tuple[str, ...]
 
 PLACEHOLDER = re.compile(r"zq[a-z]+[0-9]+qz")
 ARGUMENT = "zqkey0qz"
@@ -19,7 +19,7 @@ _TOOL = "zqtool0qz"
 _SEEN_NEIGHBOURS = 4
 
 
-def shape_of(messages: Sequence[Message], untrained: Collection[int]) -> Shape:
+def shape_of(messages: Sequence[Message], untrained: Collection[int]) -> ChatShape:
     """
     >>> shape_of([{"role": "user", "content": ""}, {"role": "assistant", "content": "Yes?"}], {1})
     ('user empty', 'assistant untrained')
@@ -46,25 +46,25 @@ def _kind(message: Message) -> str:
     return " ".join([message["role"], *(trait for trait, has in traits.items() if has)])
 
 
-def shortened(shape: Shape) -> Shape:
+def shortened(shape: ChatShape) -> ChatShape:
     """Leaves out stretches that only repeat, and keeps every neighbourhood that occurs.
 
     >>> len(shortened(("system",) + ("user", "assistant") * 500))
     7
     """
     kept: list[str] = []
-    seen: set[Shape] = set()
-    since_news: dict[Shape, int] = {}
+    seen: set[ChatShape] = set()
+    since_new: dict[ChatShape, int] = {}
     for kind in shape:
         kept.append(kind)
         neighbourhood = tuple(kept[-_SEEN_NEIGHBOURS - 1 :])
         if neighbourhood not in seen:
             seen.add(neighbourhood)
-            since_news.clear()
-        length = since_news.setdefault(neighbourhood[1:], len(kept))
+            since_new.clear()
+        length = since_new.setdefault(neighbourhood[1:], len(kept))
         if length < len(kept):
             del kept[length:]
-            since_news = {key: at for key, at in since_news.items() if at <= length}
+            since_new = {key: at for key, at in since_new.items() if at <= length}
     return tuple(kept)
 
 
@@ -72,7 +72,7 @@ def placeholder(name: str, position: int) -> str:
     return f"zq{name}{position}qz"
 
 
-def made_up_messages(shape: Shape, padded: bool = False) -> list[Message]:
+def probe_messages(shape: ChatShape, padded: bool = False) -> list[Message]:
     """`padded` puts white space around each text, which templates trim in many ways."""
     pattern = "\n {} \n" if padded else "{}"
     messages: list[Message] = []
@@ -102,7 +102,7 @@ def _call(number: int, has_id: bool) -> dict[str, Any]:
     return {**identity, "type": "function", "function": function}
 
 
-def made_up_tools() -> list[dict[str, Any]]:
+def probe_tools() -> list[dict[str, Any]]:
     argument = {"type": "string", "description": "Any text."}
     parameters = {"type": "object", "properties": {ARGUMENT: argument}, "required": [ARGUMENT]}
     return [

@@ -1,4 +1,4 @@
-"""Finds a tokenizer's added strings in text, and keeps cuts out of tags and words."""
+"""Finds a tokenizer's added strings in text, and compares texts without splitting a tag."""
 
 import re
 from collections.abc import Iterable

@@ -1,14 +1,10 @@
-"""A conversation as text, and what a tokenizer needs to know about that text.
-
-Finds turns in a text that is already rendered, which saves rendering each prefix.
-
-A landmark is learned from a made-up conversation, and used only for a turn with the same
-surroundings. Where the text is not as expected nothing is found, and the prefixes are rendered.
-
-Lays the trained turns of a conversation out in rows.
+"""Finds each trained turn in the rendered text, and groups the turns into rows.
 
 A turn is trained on the text that ends with it. It shares the row of later turns if that row
 begins with the same text, and gets a row of its own if the template has rewritten it by then.
+
+That takes two renders for each turn. A `TurnBoundary` saves them: it is what stood around a turn
+with the same neighbours in a probe. Where the text is not as expected, the turn is rendered.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,20 +12,26 @@ from typing import NamedTuple
 
 import msgspec
 
+from tokenloom.transforms.chat.excerpts import Outline
 from tokenloom.transforms.chat.message_style import MessageStyle, Tools
-from tokenloom.transforms.chat.probes import PLACEHOLDER, Shape
+from tokenloom.transforms.chat.probes import PLACEHOLDER, ChatShape
 from tokenloom.transforms.chat.turn_format import TurnFormat, not_derivable
 from tokenloom.transforms.core.records import Message
+from tokenloom.transforms.core.rejects import Rejected
 
 # Character offsets: the first character, and the one after the last.
 Span = tuple[int, int]
+
+# Up to this message, rendering all that precedes a turn costs no more than an excerpt.
+_NEAR_THE_START = 24
 
 
 class Rendered(msgspec.Struct, gc=False):
     """The text of one row."""
 
     text: str
-    # One for each trained turn, with its terminator, in order. `--train-on all`: the whole text.
+    # One for each trained turn, with its terminator, in order; more where a part of it is not
+    # trained. `--train-on all`: the whole text. None in a prompt.
     trained: list[Span]
     # What ends the last trained turn: the end of its span, and what `--overflow terminate` appends.
     stop: str
@@ -46,25 +48,27 @@ class Rendered(msgspec.Struct, gc=False):
 
 
 # The kinds before, of and after a turn; the row's last kind; whether a user speaks in between.
-Surroundings = tuple[Shape, str, bool]
+TurnContext = tuple[ChatShape, str, bool]
 
 
-class Landmark(NamedTuple):
+class TurnBoundary(NamedTuple):
+    """The template's text on both sides of a trained turn."""
+
     # All that the template writes between the previous message and the trained span.
-    approach: str
-    # How the generation prompt goes on, where the made-up answer parted from it.
+    lead_in: str
+    # How the generation prompt goes on, where the probe's answer parted from it.
     prompt_rest: str
     stop: str
-    # How often the approach recurs inside the turn, as between reasoning and answer.
+    # How often the lead_in recurs inside the turn, as between reasoning and answer.
     repeats: int
 
     def find(self, text: str, before: int, messages: Sequence[Message], turn: int) -> Span | None:
-        """The last span in `text[:before]` that follows the approach, if it is that of `turn`."""
-        approach, prompt_rest, stop, repeats = self
-        found = text.rfind(approach, 0, before)
+        """The last span in `text[:before]` that follows the lead_in, if it is that of `turn`."""
+        lead_in, prompt_rest, stop, repeats = self
+        found = text.rfind(lead_in, 0, before)
         while repeats and found > 0:
-            found, repeats = text.rfind(approach, 0, found), repeats - 1
-        start = found + len(approach)
+            found, repeats = text.rfind(lead_in, 0, found), repeats - 1
+        start = found + len(lead_in)
         if found < 0 or (prompt_rest and text.startswith(prompt_rest, start)):
             return None
         content = messages[turn]["content"]
@@ -77,48 +81,61 @@ class Landmark(NamedTuple):
         return (start, end + len(stop)) if end >= 0 else None
 
 
-Landmarks = Mapping[Surroundings, Landmark]
+TurnBoundaries = Mapping[TurnContext, TurnBoundary]
 
 
-def surroundings(shape: Shape, turn: int, message_count: int, last_user: int) -> Surroundings:
+def turn_context(shape: ChatShape, turn: int, message_count: int, last_user: int) -> TurnContext:
     """`last_user` is the position of the last user turn among the row's `message_count`."""
     neighbours = shape[turn - 1 : turn + 2 if turn + 2 <= message_count else message_count]
     return neighbours, shape[message_count - 1], turn < last_user
 
 
-def approach_to(text: str, start: int, previous_end: int) -> str:
-    """In made-up text: from the last placeholder, or the previous turn's end, to `start`."""
+def lead_in_before(text: str, start: int, previous_end: int) -> str:
+    """In a probe's text: from the last placeholder, or the previous turn's end, to `start`."""
     ends = (found.end() for found in PLACEHOLDER.finditer(text, 0, start))
     return text[max(previous_end, max(ends, default=0)) : start]
 
 
 class RowSplitter:
-    """One conversation on its way to rows. Without landmarks each turn takes two renders."""
+    """Splits one conversation into rows."""
 
-    __slots__ = ("_dialect", "_frame", "_landmarks", "_messages", "_shape", "_tools")
+    __slots__ = (
+        "_boundaries",
+        "_messages",
+        "_outline",
+        "_shape",
+        "_style",
+        "_tools",
+        "_turn_format",
+    )
 
     def __init__(
         self,
-        dialect: MessageStyle,
-        frame: TurnFormat,
+        style: MessageStyle,
+        turn_format: TurnFormat,
         messages: Sequence[Message],
         tools: Tools,
-        shape: Shape,
-        landmarks: Landmarks,
+        shape: ChatShape,
+        boundaries: TurnBoundaries,
     ) -> None:
-        self._dialect, self._frame, self._landmarks = dialect, frame, landmarks
+        self._style, self._turn_format, self._boundaries = style, turn_format, boundaries
         self._messages, self._tools, self._shape = messages, tools, shape
+        self._outline: Outline | None = None
 
-    def rows(self, trained: Sequence[int]) -> list[Rendered]:
+    def rows(self, trained: Sequence[int], last_only: bool = False) -> list[Rendered]:
         """Works from the last turn to the first, so rows and spans are gathered backwards."""
         row = self._last_row(trained[-1])
         rows = [row]
         last_user = last_user_in(self._messages, row.message_count)
         for turn in trained[-2::-1]:
             span = self._in_place(row, turn, last_user)
+            if span is None and turn > _NEAR_THE_START:
+                span = self._by_excerpt(row, turn)
             if span is None:
                 alone = self._alone(turn)
                 if not _begins_with(row, alone):
+                    if last_only:
+                        break
                     rows.append(row := alone)
                     last_user = last_user_in(self._messages, turn)
                     continue
@@ -134,32 +151,48 @@ class RowSplitter:
         """Messages after the last trained turn stay, unless they make the template rewrite it."""
         row = self._alone(turn)
         if row.message_count < len(self._messages):
-            whole = self._dialect.try_render(self._messages, self._tools)
+            whole = self._style.try_render(self._messages, self._tools)
             if whole.startswith(row.text[: row.trained[0][1]]):
                 row.text, row.message_count = whole, len(self._messages)
         return row
 
     def _in_place(self, row: Rendered, turn: int, last_user: int) -> Span | None:
-        landmark = self._landmarks.get(
-            surroundings(self._shape, turn, row.message_count, last_user)
+        boundary = self._boundaries.get(
+            turn_context(self._shape, turn, row.message_count, last_user)
         )
-        if landmark is None:
+        if boundary is None:
             return None
         # Looking back from the next trained turn, an untrained one would be met first.
         for message in self._messages[turn + 1 : row.turns[-1]]:
             if message["role"] == "assistant":
                 return None
-        return landmark.find(row.text, row.trained[-1][0] - 1, self._messages, turn)
+        return boundary.find(row.text, row.trained[-1][0] - 1, self._messages, turn)
+
+    def _by_excerpt(self, row: Rendered, turn: int) -> Span | None:
+        """Renders only the messages from `turn` to the next trained one. If the two share a row
+        there, and `row` has the same text for them, the span carries over."""
+        self._outline = self._outline or Outline(self._messages)
+        kept = self._outline.around(turn, row.turns[-1])
+        messages, shape = [self._messages[at] for at in kept], tuple(self._shape[at] for at in kept)
+        splitter = RowSplitter(self._style, self._turn_format, messages, self._tools, shape, {})
+        try:
+            earlier, later = splitter._alone(kept.index(turn)), splitter._alone(len(kept) - 1)
+        except Rejected:
+            return None
+        (start, end), later_end = earlier.trained[0], later.trained[0][1]
+        shift = row.trained[-1][1] - later_end
+        is_same = row.text.endswith(later.text[start:later_end], 0, later_end + shift)
+        return (start + shift, end + shift) if is_same and _begins_with(later, earlier) else None
 
     def _alone(self, turn: int) -> Rendered:
         """The row that ends with `turn`."""
-        answered = self._dialect.render(self._messages[: turn + 1], self._tools)
-        text, end, stop = self._frame.finish(answered, self._messages[turn])
-        landmark = self._landmarks.get(surroundings(self._shape, turn, turn + 1, 0))
-        span = landmark and landmark.find(text, end, self._messages, turn)
+        answered = self._style.render(self._messages[: turn + 1], self._tools)
+        text, end, stop = self._turn_format.finish(answered, self._messages[turn])
+        boundary = self._boundaries.get(turn_context(self._shape, turn, turn + 1, 0))
+        span = boundary and boundary.find(text, end, self._messages, turn)
         if not span or span[1] != end:
-            prompted = self._frame.prompt(self._messages[:turn], self._tools, answered)
-            span = self._frame.start(prompted, answered), end
+            prompted = self._turn_format.prompt(self._messages[:turn], self._tools, answered)
+            span = self._turn_format.start(prompted, answered), end
             if span[0] > end - len(stop):
                 raise not_derivable("writes nothing for an assistant turn")
         return Rendered(text, [span], stop, [turn], turn + 1)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tokenloom.transforms.chat.message_style import MessageStyle, Tools
-from tokenloom.transforms.chat.probes import made_up_messages, made_up_tools, placeholder
+from tokenloom.transforms.chat.probes import placeholder, probe_messages, probe_tools
 from tokenloom.transforms.chat.tags import Tags
 from tokenloom.transforms.core.records import Message
 from tokenloom.transforms.core.rejects import Reason, Rejected
@@ -12,21 +12,21 @@ _EXCHANGES = ("user", "assistant", "user", "assistant")
 
 
 class TurnFormat:
-    """Read off a few made-up conversations. Under ChatML:
+    """The headers and the stop, read from a few probes. Under ChatML:
 
     <|im_start|>user\\nName a fruit.<|im_end|>\\n<|im_start|>assistant\\nPlum.<|im_end|>\\n
-    '--- header ---'               '------------ approach ------------'     '- stop -'
+    '--- header ---'               '------------ lead-in -------------'     '- stop -'
     """
 
-    def __init__(self, dialect: MessageStyle, tags: Tags, tools: Tools, bos: str, eos: str) -> None:
-        self._dialect, self._tags = dialect, tags
-        messages = made_up_messages(_EXCHANGES)
-        if not dialect.try_render(messages[:2], tools):
-            messages = made_up_messages(("system", *_EXCHANGES))
+    def __init__(self, style: MessageStyle, tags: Tags, tools: Tools, bos: str, eos: str) -> None:
+        self._style, self._tags = style, tags
+        messages = probe_messages(_EXCHANGES)
+        if not style.try_render(messages[:2], tools):
+            messages = probe_messages(("system", *_EXCHANGES))
         request, answer, next_request = (message["content"] for message in messages[-4:-1])
-        unprompted = dialect.try_render(messages[:-3], tools)
-        prompted = dialect.render(messages[:-3], tools, prompt=True)
-        answered = dialect.render(messages[:-2], tools)
+        unprompted = style.try_render(messages[:-3], tools)
+        prompted = style.render(messages[:-3], tools, prompt=True)
+        answered = style.render(messages[:-2], tools)
         if request not in prompted or request not in answered or answer not in answered:
             detail = "The chat template leaves out the text of a plain request or its answer."
             raise Rejected(Reason.TEMPLATE_DROPS_CONTENT, f"{detail} {OTHER_TEMPLATE}")
@@ -36,28 +36,28 @@ class TurnFormat:
             _between(answered, request, answer),
         )
         tail = answered.rpartition(answer)[2]
-        onward = _between(dialect.try_render(messages, tools), answer, next_request)
+        onward = _between(style.try_render(messages, tools), answer, next_request)
         opener = tags.first_tag(prompted.removeprefix(bos)) or tags.first_tag(prompted)
         terminator = self._terminator(tail, onward, opener)
-        self._epilogue = tail[len(terminator) :].rstrip()
+        self._trailer = tail[len(terminator) :].rstrip()
         self.stop = terminator.strip() or self._leading_control(onward) or eos
         self._lacks_stop = not terminator.strip()
         self._stop_after_calls = self._read_stop_after_calls() if self._lacks_stop else ""
         user_header = onward.removeprefix(terminator).strip()
         self.headers = [text for text in (self._header.strip(), user_header) if len(text) > 3]
 
-    def _read_start(self, unprompted: str, prompted: str, approach: str) -> None:
+    def _read_start(self, unprompted: str, prompted: str, lead_in: str) -> None:
         """The text after a request: alone, with the generation prompt, and up to an answer."""
         shared = self._tags.shared_length
-        turn_starts, answer_starts = shared(unprompted, approach), shared(prompted, approach)
+        turn_starts, answer_starts = shared(unprompted, lead_in), shared(prompted, lead_in)
         self._longest_prompt = len(prompted)
         # Some templates have no generation prompt, and their header is still not trained.
-        is_prompted = bool(approach[turn_starts:answer_starts].strip())
-        self._opening = opening = approach[answer_starts:]
+        is_prompted = bool(lead_in[turn_starts:answer_starts].strip())
+        self._opening = opening = lead_in[answer_starts:]
         self._unprompted_header = opening if opening.strip() and not is_prompted else ""
-        self._header = approach[turn_starts:answer_starts] + self._unprompted_header
+        self._header = lead_in[turn_starts:answer_starts] + self._unprompted_header
         if not self._header.strip():
-            self._header = approach[:answer_starts]
+            self._header = lead_in[:answer_starts]
         self._prompt_rest = "" if self._unprompted_header else prompted[answer_starts:]
 
     def _terminator(self, tail: str, onward: str, opener: str) -> str:
@@ -73,9 +73,9 @@ class TurnFormat:
         return found[0] if found else ""
 
     def _read_stop_after_calls(self) -> str:
-        messages = made_up_messages(("user", "assistant empty call id", "tool id"))
-        called = self._dialect.try_render(messages[:2], made_up_tools())
-        answered = self._dialect.try_render(messages, made_up_tools())
+        messages = probe_messages(("user", "assistant empty call id", "tool id"))
+        called = self._style.try_render(messages[:2], probe_tools())
+        answered = self._style.try_render(messages, probe_tools())
         follows = answered[len(called) :] if called and answered.startswith(called) else ""
         return self._leading_control(follows) or self.stop
 
@@ -83,7 +83,7 @@ class TurnFormat:
         """What the model is given when it is to write the turn that ends `answered`."""
         prompted = None
         if history:
-            prompted = self._dialect.render(history, tools, prompt=True)
+            prompted = self._style.render(history, tools, prompt=True)
             if not answered.startswith(prompted[: max(0, len(prompted) - self._longest_prompt)]):
                 prompted = None
             elif answered.startswith(prompted[: prompted.rfind(self._header) + 1]):
@@ -98,7 +98,7 @@ class TurnFormat:
         self, history: Sequence[Message], tools: Tools, answered: str
     ) -> str | None:
         answer: Message = {"role": "assistant", "content": placeholder("answer", 0)}
-        stand_in = self._dialect.render([*history, answer], tools)
+        stand_in = self._style.render([*history, answer], tools)
         before, header, rest = stand_in.rpartition(self._header or "\0")
         # The header must be this turn's own: no other message may stand between it and the answer.
         is_own = answer["content"] in rest[: len(self._opening) + len(answer["content"])]
@@ -125,8 +125,8 @@ class TurnFormat:
                 raise not_derivable("ends a turn with nothing, and the tokenizer has no EOS")
             return answered + stop, len(answered) + len(stop), stop
         turn = answered.rstrip()
-        if self._epilogue:
-            turn = turn.removesuffix(self._epilogue).rstrip()
+        if self._trailer:
+            turn = turn.removesuffix(self._trailer).rstrip()
         if turn.endswith(self.stop):
             return answered, len(turn), self.stop
         if not (stop := self._tags.last_tag(turn)):

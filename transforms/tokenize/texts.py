@@ -1,4 +1,4 @@
-"""Plain text and conversations to drafts."""
+"""Turns plain text and conversations into texts that are marked for encoding."""
 
 import functools
 from itertools import chain
@@ -16,14 +16,14 @@ from tokenloom.transforms.tokenize.batch import MarkedText
 class TextMarker:
     def __init__(self, staged: StagedTokenizer, rules: Rules) -> None:
         self._staged = staged
-        self._rules = rules
+        self.rules = rules
         self._find_control = any_of(staged.control_strings).search
         self._parses = rules.special_tokens is not SpecialTokens.TEXT
         self._eos = staged.special_tokens_map.get("eos_token")
 
     @functools.cached_property
     def renderer(self) -> ChatRenderer:
-        return ChatRenderer(self._staged, self._rules)
+        return ChatRenderer(self._staged, self.rules)
 
     def text(self, text: str) -> MarkedText:
         if not self._find_control(text):
@@ -49,11 +49,33 @@ class TextMarker:
     def chats(self, conversation: Conversation) -> list[MarkedText]:
         return [_chat_draft(conversation, row) for row in self.renderer.render(conversation)]
 
+    def last_row(self, conversation: Conversation) -> MarkedText:
+        return _chat_draft(conversation, self.renderer.render_last(conversation))
+
+    def prompt(self, conversation: Conversation) -> MarkedText:
+        """A chat and its generation prompt. Its one trained span is empty, at the end."""
+        row = self.renderer.render_prompt(conversation)
+        draft = _chat_draft(conversation, row)
+        draft.marks = (0, 0, len(row.text), len(row.text))
+        return draft
+
     def single(self, example: Completion | Conversation) -> MarkedText:
         """For an answer that is judged or compared as a whole."""
         if isinstance(example, Completion):
             return self.completion(example)
-        drafts = self.chats(example)
+        draft = self.one_row(example)
+        if example.untrained_ranges and any(
+            at in draft.rendered.turns for at, _, _ in example.untrained_ranges if draft.rendered
+        ):
+            raise Rejected(
+                Reason.MASK_NOT_DERIVABLE,
+                "Only a part of the answer is marked for training, but this task scores an answer "
+                "as a whole. Remove the marks inside it.",
+            )
+        return draft
+
+    def one_row(self, conversation: Conversation) -> MarkedText:
+        drafts = self.chats(conversation)
         if len(drafts) > 1:
             raise Rejected(
                 Reason.MASK_NOT_DERIVABLE,

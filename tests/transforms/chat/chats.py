@@ -9,7 +9,7 @@ import msgspec
 from tests.templates import smol_with_every_tag, source
 from tokenloom.pipeline.plan.tokenizer.staging import stage_tokenizer
 from tokenloom.transforms.chat import ChatRenderer
-from tokenloom.transforms.chat.compiled import SIGHTINGS_BEFORE_MOULDING
+from tokenloom.transforms.chat.compiled import USES_BEFORE_COMPILING
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.records import Conversation
 from tokenloom.transforms.core.rules import Rules
@@ -86,8 +86,8 @@ def stock(name, **options):
 
 
 def warmed(renderer, conversation):
-    """After it has seen this shape often enough to make a mould, if the template allows one."""
-    for _ in range(SIGHTINGS_BEFORE_MOULDING):
+    """After it has seen this shape often enough to compile it, if the template allows one."""
+    for _ in range(USES_BEFORE_COMPILING):
         renderer.render(conversation)
     return renderer
 

@@ -84,7 +84,7 @@ def test_an_answer_that_brings_the_prompts_think_tag_is_trained_after_it():
 
 
 @pytest.mark.parametrize("train_on", TrainOn)
-def test_moulded_rows_equal_rendered_ones_and_share_nothing(train_on):
+def test_compiled_rows_equal_rendered_ones_and_share_nothing(train_on):
     conversation = chat(*CHAT.messages, user(" And?"), assistant("Fig.\n"), user("Thanks."))
     renderer = renderer_of(CHATML, train_on=train_on)
     rendered = renderer.render(conversation)

@@ -23,7 +23,7 @@ OPENINGS_AFTER_OTHER_HISTORY = {
     "lfm2_2_5_vl_v2": "",
     "gptoss": "<|channel|>final<|message|>",
 }
-EPILOGUES = {
+TRAILERS = {
     "phi3": "<|im_end|>",
     "phi3_5": "<|im_end|>",
     "phi4_mini": "<|im_end|>",
@@ -82,7 +82,7 @@ class Twin:
     def alone(self, messages, tools):
         """The text that ends with the last message, and that message's span."""
         text = self.text(messages, tools) + self.added_stop(messages[-1])
-        end = len(text.rstrip().removesuffix(EPILOGUES.get(self.name, "")).rstrip())
+        end = len(text.rstrip().removesuffix(TRAILERS.get(self.name, "")).rstrip())
         prompt = self.prompt(messages, tools)
         shared = os.path.commonprefix([prompt, text])  # noqa: RUF071
         if shared != prompt:

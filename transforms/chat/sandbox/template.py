@@ -1,24 +1,22 @@
-r"""Runs a chat template, which is untrusted code, with the Jinja settings of transformers.
+"""A chat template, run with the Jinja settings of transformers, and the built-in template."""
 
-The template for a tokenizer that has none.
-
-### Instruction:\nName a fruit.\n\n### Response:\nPlum.<eos>
-"""
-
+import copy
 import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
+from jinja2.defaults import DEFAULT_NAMESPACE
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
+from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace
 
+from tokenloom.transforms.chat.sandbox.limits import BoundedSandbox, LimitExceeded, bounded
 from tokenloom.transforms.core.errors import UsageError, printable
 from tokenloom.transforms.core.rejects import Reason, Rejected
 
@@ -28,6 +26,10 @@ _STRING_METHODS = frozenset({"strip", "lstrip", "rstrip", "split", "startswith",
 _SEARCH_METHODS = frozenset(
     {"split", "rsplit", "partition", "rpartition", "startswith", "endswith"}
 )
+# What a render is given, apart from its arguments and the special tokens.
+RESERVED_NAMES = frozenset(
+    {"messages", "tools", "add_generation_prompt", "raise_exception", "strftime_now"}
+).union(DEFAULT_NAMESPACE)
 _TAG = re.compile(r"[^\w\s]\S{2}")
 
 
@@ -65,7 +67,7 @@ class _DictMaker:
         return dict(*args, **kwargs)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class _ChatSandbox(BoundedSandbox):
     """Answers at once for look-ups that are always allowed: checking them is most of a render."""
 
     def getattr(self, obj: Any, attribute: str) -> Any:
@@ -116,17 +118,32 @@ def _sought_tags(syntax: nodes.Template) -> frozenset[str]:
     return frozenset(text for text in constants if isinstance(text, str) and _TAG.match(text))
 
 
+class TemplateStopped(Rejected):
+    """The template went over a limit of the sandbox."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            Reason.TEMPLATE_ERROR,
+            f"The chat template was stopped: {cause}. "
+            "Look for a loop that does not end, or give another template with --chat-template.",
+        )
+
+
 class Template:
-    """A compiled template with its variables, and a clock that stands still."""
+    """A chat template with its variables. Its `strftime_now` always gives `now`."""
 
     def __init__(self, source: str, variables: Mapping[str, Any], now: datetime) -> None:
-        sandbox = _Sandbox(
-            trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
+        sandbox = _ChatSandbox(
+            {"tojson": _to_json},
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[_GenerationTag, loopcontrols],
         )
-        sandbox.filters["tojson"] = _to_json
         try:
             syntax = sandbox.parse(source)
             self.sought = _sought_tags(syntax)
+            # Every variable that it could read.
+            self.names = frozenset(name.name for name in syntax.find_all(nodes.Name))
             self._prepare(sandbox, syntax)
             self._compiled = sandbox.from_string(syntax)
         except (TemplateSyntaxError, SyntaxError, RecursionError) as error:
@@ -146,6 +163,13 @@ class Template:
             **variables,
         }
 
+    def with_variables(self, variables: Mapping[str, Any]) -> Self:
+        """The same template with more variables, which win over its own."""
+        other = copy.copy(self)
+        other.variables = {**self.variables, **variables}
+        other._globals = {**self._globals, **variables}
+        return other
+
     def _prepare(self, sandbox: SandboxedEnvironment, syntax: nodes.Template) -> None:
         """For a subclass to change either before the template is compiled."""
 
@@ -158,7 +182,10 @@ class Template:
         variables["add_generation_prompt"] = generation_prompt
         context = Context(self._compiled.environment, variables, None, self._compiled.blocks)
         try:
-            return "".join(self._compiled.root_render_func(context))
+            with bounded([messages, tools, self.variables]):
+                return self._compiled.environment.concat(self._compiled.root_render_func(context))
+        except LimitExceeded as error:
+            raise TemplateStopped(str(error)) from None
         except Exception as error:  # A template can fail in any way that Python can.
             cause = printable(str(error)[:300]).rstrip(".") or type(error).__name__
             raise Rejected(
@@ -168,6 +195,7 @@ class Template:
             ) from None
 
 
+# For a tokenizer that has none: "### Instruction:\nName a fruit.\n\n### Response:\nPlum.<eos>"
 BUILT_IN_TEMPLATE = r"""
 {%- for message in messages %}
     {%- set role = message['role'] %}
