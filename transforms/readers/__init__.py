@@ -1,19 +1,20 @@
-"""Files to raw records: `split` a file into units, `load` each on a worker, and `parse` it."""
+"""Files to raw records: `split` a file into units, `load` each on a worker, and `parse` it.
 
-from typing import TYPE_CHECKING, Any
+The driver looks into a file with `head`, `stream`, `spread` and `class_names`.
+"""
 
+from tokenloom.transforms.readers.sampling import class_names, head, spread, stream
 from tokenloom.transforms.readers.settings import Limits
+from tokenloom.transforms.readers.units import Unit, UnitBytes, load, split
 
-if TYPE_CHECKING:
-    from tokenloom.transforms.readers.units import Unit, UnitBytes, head, load, split
-
-__all__ = ["Limits", "Unit", "UnitBytes", "head", "load", "split"]
-
-
-def __getattr__(name: str) -> Any:
-    """Late, so that the command line can import `Limits` without NumPy."""
-    if name not in __all__:
-        raise AttributeError(name)
-    from tokenloom.transforms.readers import units
-
-    return getattr(units, name)
+__all__ = [
+    "Limits",
+    "Unit",
+    "UnitBytes",
+    "class_names",
+    "head",
+    "load",
+    "split",
+    "spread",
+    "stream",
+]

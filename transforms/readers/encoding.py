@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from tokenloom.transforms.readers.errors import Unreadable
 
 # By byte order mark, or by the zeros in the first characters. UTF-32's mark starts as UTF-16's.
+# `json.detect_encoding` goes by one zero, and would take a file of 16-bit token ids for text.
 _WIDE_ENCODINGS = {
     "utf-32-le": rb"\xff\xfe\0\0|([^\0]\0\0\0){2}",
     "utf-32-be": rb"\0\0\xfe\xff|(\0\0\0[^\0]){2}",
@@ -21,11 +22,9 @@ def find_wide_encoding(start: bytes) -> str | None:
 
 def to_utf8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     """A lone surrogate stays invalid, so that only its own record is rejected."""
-    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
     try:
-        for block in blocks:
-            yield decoder.decode(block).encode(errors="surrogatepass")
-        yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+        for text in codecs.iterdecode(blocks, encoding, "surrogatepass"):
+            yield text.encode(errors="surrogatepass")
     except UnicodeDecodeError as error:
         raise Unreadable(
             f"its {encoding.upper()} text is cut off or corrupt ({error.reason}). Save it again."

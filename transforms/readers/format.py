@@ -1,16 +1,22 @@
-"""What every format offers.
+"""What every input format offers, and the field names by which formats are detected."""
 
-Familiar field names, which tell a header from a title and a list of records from a chat.
-"""
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from tokenloom.transforms.core.choices import Role
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.readers.settings import Limits
 from tokenloom.transforms.readers.window import Window
+
+# Whether a run needs a column's values, given its name and whether it holds objects at any depth.
+UsesColumn = Callable[[str, bool], bool]
+
+
+class UntypedRecord(dict[str, Any]):
+    """A row of a CSV file or a workbook. Each value is a string, even where it spells a number."""
+
+    __slots__ = ()
 
 
 class InputFormat(Protocol):
@@ -31,7 +37,7 @@ class FileStart:
 
     data: bytes
     is_whole: bool
-    # In lower case, with its dot, and looking past a compression's.
+    # In lower case, with its dot: ".csv" for "A.CSV.gz".
     suffix: str
 
 
@@ -41,6 +47,8 @@ class Detected:
     # The bytes and lines before the first record: a header, or an array's opening.
     start: int = 0
     lines_before: int = 0
+    # For a file whose records are not in one piece each: rewrites it as text of that format.
+    convert: Callable[[Window], Iterator[bytes]] | None = None
 
 
 _RECORD_FIELDS = {role.value for role in Role} | {
@@ -55,8 +63,10 @@ _SPEAKER_FIELDS = {"role", "from", "speaker"}
 
 
 def count_familiar(names: Iterable[str]) -> int:
+    """How many are usual names of a record's fields. They tell a header from a title, say."""
     return len({name.strip().lower() for name in names} & _RECORD_FIELDS)
 
 
 def names_a_speaker(names: Iterable[str]) -> bool:
+    """Whether these are the keys of a chat's turn."""
     return any(name.lower() in _SPEAKER_FIELDS for name in names)

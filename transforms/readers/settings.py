@@ -1,8 +1,6 @@
-"""How much is read at once, and how much is too much.
+"""The limits on reading, and the settings that the workers read a run's inputs with."""
 
-How a run reads its inputs, as plain values that travel to the workers.
-"""
-
+from collections.abc import Container
 from dataclasses import dataclass
 
 from tokenloom.transforms.core.choices import Task
@@ -12,18 +10,29 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 MAX_NESTING = 100
-DEFAULT_MAX_DECOMPRESSED_SIZE = 256 * GIB
+_MAX_DECOMPRESSED_SIZE = 256 * GIB
 # Real text shrinks 3 to 20 times.
-MAX_COMPRESSION_RATIO = 500
+_MAX_COMPRESSION_RATIO = 500
 
 
 @dataclass(frozen=True)
 class Limits:
-    """All in bytes."""
+    """How much of a file is read, and how much at once. Each field is the option of its name."""
 
     unit_size: int = 16 * MIB
     max_record_size: int = 64 * MIB
-    max_decompressed_size: int = DEFAULT_MAX_DECOMPRESSED_SIZE
+    max_decompressed_size: int | None = None
+    sheet: str | None = None
+
+    @property
+    def unit_ends(self) -> range:
+        """The sizes at which a unit of text may be cut. A smaller file is one unit.
+
+        >>> Limits(unit_size=1000).unit_ends
+        range(750, 1250)
+        """
+        slack = min(self.unit_size // 4, MIB // 2)
+        return range(self.unit_size - slack, self.unit_size + slack)
 
     def allowance(self, file_size: int) -> int:
         """How large a file may grow. Until a user sets the limit, a small file gets far less, so
@@ -32,10 +41,8 @@ class Limits:
         >>> Limits().allowance(file_size=1000) == GIB
         True
         """
-        allowed = self.max_decompressed_size
-        if allowed == DEFAULT_MAX_DECOMPRESSED_SIZE:
-            allowed = min(allowed, max(GIB, file_size * MAX_COMPRESSION_RATIO))
-        return max(allowed, file_size)
+        usual = min(_MAX_DECOMPRESSED_SIZE, max(GIB, file_size * _MAX_COMPRESSION_RATIO))
+        return max(self.max_decompressed_size or usual, file_size)
 
 
 def spell_size(size: int) -> str:
@@ -58,4 +65,4 @@ class ReadSettings:
     # Goes into every unit's key, beside its own bytes and columns.
     settings_hash: str = ""
     # Units with these keys are not parsed again.
-    reusable: frozenset[str] = frozenset()
+    reusable: Container[str] = frozenset()

@@ -7,39 +7,43 @@ import posixpath
 import re
 import tempfile
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO, Any
 
 from tokenloom.transforms.readers import encoding
 from tokenloom.transforms.readers.compression import CODECS, decompress, find_codec
+from tokenloom.transforms.readers.cuts import LineFormat
 from tokenloom.transforms.readers.errors import Unreadable
-from tokenloom.transforms.readers.format import Detected, FileStart
-from tokenloom.transforms.readers.formats import csv_header, json_document, jsonl, text
+from tokenloom.transforms.readers.format import Detected, FileStart, InputFormat, TextFormat
+from tokenloom.transforms.readers.formats import csv_header, json_document, json_table, jsonl, text
 from tokenloom.transforms.readers.settings import MIB, Limits
 from tokenloom.transforms.readers.window import Window
-from tokenloom.transforms.storage import File, Storage, redact
+from tokenloom.transforms.storage import File, Storage, naming_full_disk, redact
 
-# In order: the first to know a sample reads the file. What none knows is plain text.
+# In order: the first to know a file's start reads the file. What none knows is plain text.
 TEXT_FORMATS: tuple[Callable[[FileStart], Detected | None], ...] = (
+    jsonl.detect_pages,
     jsonl.detect,
     json_document.detect_array,
+    json_table.detect,
     json_document.detect_objects,
     csv_header.detect,
     json_document.refuse_preamble,
     jsonl.detect_by_suffix,
 )
-# By their first bytes. Each names a module with `batches`, imported late since pyarrow is slow to.
+# By their first bytes. Each names a module in formats/ that has `schema` and `batches`. It is
+# imported only when needed, since pyarrow takes long to import.
 COLUMNAR_FORMATS = {rb"PAR1[\x00-\x1f]": "parquet", rb"ARROW1\0|\xff\xff\xff\xff": "arrow"}
+_ZIP = b"PK\x03\x04"
 
 _OTHER_FILES = {
-    rb"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save the sheet as CSV",
-    rb"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV",
+    rb"\xd0\xcf\x11\xe0": "an old or password-protected Office document. Save it as .xlsx or CSV",
     rb"(?s).{257}ustar[\0 ][0 ]": "a tar archive. Unpack it",
     rb"%PDF-": "a PDF. Save its text",
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
     rb"(?i)\s*<(!doctype html|html)": "a web page, not the data. Download the raw file",
 }
-_BINARY_SUFFIXES = {".parquet", ".pq", ".arrow", ".feather"}
+_BINARY_SUFFIXES = {".parquet", ".pq", ".arrow", ".feather", ".xlsx", ".xlsm"}
 _COMPRESSED_SUFFIXES = {suffix for codec in CODECS for suffix in codec.suffixes}
 _MOST_LAYERS = 3
 _MAGIC_SIZE = 512
@@ -51,9 +55,19 @@ _LARGEST_SAMPLE = MIB
 class TextSource:
     # At the first record.
     window: Window
-    detected: Detected
+    format: TextFormat
     # The window shows the file's own bytes, so workers can read ranges of it.
     is_plain: bool
+    # The bytes and lines before the first record.
+    start: int = 0
+    lines_before: int = 0
+
+    @property
+    def is_plain_lines(self) -> bool:
+        return self.is_plain and isinstance(self.format, LineFormat)
+
+    def pieces(self, limits: Limits) -> Iterator[bytes]:
+        return self.format.pieces(self.window, limits)
 
 
 @dataclass(frozen=True)
@@ -61,32 +75,61 @@ class ColumnarSource:
     stream: IO[bytes]
     format_name: str
     is_plain: bool
+    # How many bytes its rows may have in all.
+    allowance: int
+    lines_before = 0
 
-    def batches(self, limits: Limits) -> Iterator[Any]:
-        module = importlib.import_module(f"{__package__}.{self.format_name}")
-        yield from module.batches(self.stream, limits)
+    @property
+    def is_plain_parquet(self) -> bool:
+        return self.is_plain and self.format_name == "parquet"
+
+    @property
+    def format(self) -> InputFormat:
+        format_: InputFormat = _format_module("arrow").ArrowStream()
+        return format_
+
+    def schema(self) -> Any:
+        return _format_module(self.format_name).schema(self.stream)
+
+    def pieces(self, limits: Limits, unread: tuple[str, ...] = ()) -> Iterator[bytes]:
+        batches = _format_module(self.format_name).batches(self.stream, limits, unread)
+        yield from _format_module("arrow").pieces(batches, limits.unit_size, self.allowance)
+
+
+def _format_module(name: str) -> Any:
+    return importlib.import_module(f"{__package__}.formats.{name}")
 
 
 @contextlib.contextmanager
 def open_source(
     file: File, storage: Storage, limits: Limits
 ) -> Iterator[TextSource | ColumnarSource]:
-    with contextlib.ExitStack() as stack:
-        window = Window(stack.enter_context(contextlib.closing(_blocks(file, storage))))
-        window, is_plain = _decompressed(window, limits.allowance(file.size))
+    allowance = limits.allowance(file.size)
+    with contextlib.closing(_blocks(file, storage)) as blocks:
+        window, is_plain = _decompressed(Window(blocks), allowance)
         start = window.peek(_MAGIC_SIZE)
         name = next((v for magic, v in COLUMNAR_FORMATS.items() if re.match(magic, start)), None)
-        if name is None:
+        if name is None and not start.startswith(_ZIP):
             _refuse_other_files(start, file, is_plain)
             yield _text_source(window, _suffix(file.url), is_plain)
-        elif is_plain:
-            yield ColumnarSource(stack.enter_context(storage.stream(file)), name, is_plain)
-        else:
-            # Columnar formats are read from their end.
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            copy.writelines(window.rest())
-            copy.seek(0)
-            yield ColumnarSource(copy, name, is_plain)
+            return
+        # The binary formats are read from their end.
+        with storage.stream(file) if is_plain else _temporary_copy(window) as stream:
+            if name:
+                yield ColumnarSource(stream, name, is_plain, allowance)
+            else:
+                from tokenloom.transforms.readers.formats.excel import read_sheet
+
+                format_, header_row, lines = read_sheet(stream, limits)
+                yield TextSource(Window(lines), format_, is_plain=False, lines_before=header_row)
+
+
+@contextlib.contextmanager
+def _temporary_copy(window: Window) -> Iterator[IO[bytes]]:
+    with naming_full_disk(tempfile.gettempdir()), tempfile.TemporaryFile() as copy:
+        copy.writelines(window.rest())
+        copy.seek(0)
+        yield copy
 
 
 def _blocks(file: File, storage: Storage) -> Generator[bytes, None, None]:
@@ -135,9 +178,11 @@ def _text_source(window: Window, suffix: str, is_plain: bool) -> TextSource:
     data, is_whole = _sample(window)
     unmarked = re.sub(b"^(%b)+" % codecs.BOM_UTF8, b"", data[:9]) + data[9:]
     detected = _detect(FileStart(unmarked, is_whole, suffix))
-    detected = replace(detected, start=detected.start + len(data) - len(unmarked))
-    window.advance(detected.start)
-    return TextSource(window, detected, is_plain)
+    start = detected.start + len(data) - len(unmarked)
+    window.advance(start)
+    if detected.convert:
+        window, is_plain = Window(detected.convert(window)), False
+    return TextSource(window, detected.format, is_plain, start, detected.lines_before)
 
 
 def _sample(window: Window) -> tuple[bytes, bool]:
@@ -155,7 +200,7 @@ def _detect(sample: FileStart) -> Detected:
     if is_binary and not jsonl.detect(sample):
         raise Unreadable(
             "it is corrupt, or in none of the formats that can be read: JSON, JSONL, CSV, TSV, "
-            "Parquet, Arrow and text, plain or in gzip, zstd, bzip2 or xz."
+            "Excel, Parquet, Arrow and text, plain or in gzip, zstd, bzip2 or xz."
         )
     found = next(filter(None, (detect(sample) for detect in TEXT_FORMATS)), None)
     if not found and sample.suffix in _BINARY_SUFFIXES:

@@ -8,14 +8,12 @@ import xxhash
 
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Reject
+from tokenloom.transforms.readers.cuts import line_ranges, read_lines
 from tokenloom.transforms.readers.errors import naming
-from tokenloom.transforms.readers.format import InputFormat
-from tokenloom.transforms.readers.lines import LineFormat, read_lines
+from tokenloom.transforms.readers.format import InputFormat, UsesColumn
 from tokenloom.transforms.readers.settings import Limits
 from tokenloom.transforms.readers.source import ColumnarSource, TextSource, open_source
 from tokenloom.transforms.storage import File, Storage, join
-
-_HEAD_PIECE_SIZE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -41,9 +39,10 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Groups:
-    """Of a Parquet file's rows."""
+    """Row groups of a Parquet file."""
 
     indices: range
+    unread_columns: tuple[str, ...] = ()
 
 
 Location = Lines | Bytes | Chunk | Groups
@@ -51,6 +50,8 @@ Location = Lines | Bytes | Chunk | Groups
 
 @dataclass(frozen=True)
 class Unit:
+    """A part of a file that one worker reads. It says where the bytes are, and holds none."""
+
     file: File
     index: int
     # Bytes of work.
@@ -80,65 +81,67 @@ class UnitBytes:
 
     def parse(self) -> RawRecords:
         with naming(self.url):
-            return _shifted(self.format.parse(self.data, self.limits), self.lines_before)
+            records = self.format.parse(self.data, self.limits)
+        if not (offset := self.lines_before):
+            return records
+        return replace(
+            records,
+            lines=[line + offset for line in records.lines],
+            rejects=[Reject(it.line + offset, it.reason, it.detail) for it in records.rejects],
+            line_count=records.line_count + offset,
+        )
 
 
-def split(file: File, storage: Storage, spill_folder: str, limits: Limits) -> Iterator[Unit]:
-    """The boundaries depend on the file and the unit size alone. An empty file has no units."""
+def split(
+    file: File, storage: Storage, spill_folder: str, limits: Limits, uses: UsesColumn | None = None
+) -> Iterator[Unit]:
+    """The same arguments give the same units. An empty file has none.
+
+    A column of Parquet or Arrow that `uses` declines keeps its name, and all its values are null.
+    """
     prefix = join(spill_folder, hashlib.sha256(ascii(file.url).encode()).hexdigest()[:24])
     with naming(file.url), open_source(file, storage, limits) as source:
-        format_, lines_before = _format_of(source)
         if isinstance(source, TextSource):
-            parts = _text_parts(source, file, limits)
+            parts = _text_parts(source, file, storage, limits)
         else:
-            parts = _columnar_parts(source, file, limits)
+            parts = _columnar_parts(source, limits, uses)
         for index, (size, place) in enumerate(parts):
             if isinstance(place, bytes):
                 storage.write(url := f"{prefix}-{index:06}.chunk", place)
                 place = Chunk(url)
-            yield Unit(file, index, size, format_, place, 0 if index else lines_before)
+            yield Unit(file, index, size, source.format, place, 0 if index else source.lines_before)
 
 
 # A size, with a place in the file or else the bytes to spill.
 _Parts = Iterator[tuple[int, Location | bytes]]
 
 
-def _text_parts(source: TextSource, file: File, limits: Limits) -> _Parts:
-    format_, position = source.detected.format, source.detected.start
-    if source.is_plain and isinstance(format_, LineFormat):
-        for start in range(position, file.size, limits.unit_size):
-            end = min(start + limits.unit_size, file.size)
+def _text_parts(source: TextSource, file: File, storage: Storage, limits: Limits) -> _Parts:
+    position = source.start
+    if source.is_plain_lines:
+        for start, end in line_ranges(file, storage, position, limits):
             yield end - start, Lines(start, end)
         return
-    for piece in format_.pieces(source.window, limits):
+    for piece in source.pieces(limits):
         yield len(piece), Bytes(position, position + len(piece)) if source.is_plain else piece
         position += len(piece)
 
 
-def _columnar_parts(source: ColumnarSource, file: File, limits: Limits) -> _Parts:
+def _columnar_parts(source: ColumnarSource, limits: Limits, uses: UsesColumn | None) -> _Parts:
     from tokenloom.transforms.readers.formats import arrow, parquet
 
-    allowance = limits.allowance(file.size)
-    if not (source.is_plain and source.format_name == "parquet"):
-        pieces = arrow.pieces(source.batches(limits), limits.unit_size, allowance)
-        yield from ((len(piece), piece) for piece in pieces)
+    unread = arrow.unused_columns(source.schema(), uses) if uses else ()
+    if not source.is_plain_parquet:
+        yield from ((len(piece), piece) for piece in source.pieces(limits, unread))
         return
-    reader = parquet.ParquetReader(source.stream)
-    for groups in reader.plan(limits, allowance):
+    reader = parquet.ParquetReader(source.stream, unread)
+    for groups in reader.plan(limits, source.allowance):
         if groups.fits_a_unit(limits):
-            yield groups.size, Groups(groups.indices)
+            yield groups.size, Groups(groups.indices, unread)
         else:
             batches = reader.batches(limits, groups.indices)
-            pieces = arrow.pieces(batches, limits.unit_size, allowance)
+            pieces = arrow.pieces(batches, limits.unit_size, source.allowance)
             yield from ((len(piece), piece) for piece in pieces)
-
-
-def _format_of(source: TextSource | ColumnarSource) -> tuple[InputFormat, int]:
-    if isinstance(source, TextSource):
-        return source.detected.format, source.detected.lines_before
-    from tokenloom.transforms.readers.formats.arrow import ArrowStream
-
-    return ArrowStream(), 0
 
 
 def load(unit: Unit, storage: Storage, limits: Limits) -> UnitBytes:
@@ -155,48 +158,10 @@ def _read(unit: Unit, storage: Storage, limits: Limits) -> bytes:
             return storage.read_range(unit.file, start, end)
         case Chunk(url):
             return storage.read(url)
-        case Groups(indices):
+        case Groups(indices, unread):
             from tokenloom.transforms.readers.formats import arrow, parquet
 
             allowance = limits.allowance(unit.file.size)
             with storage.stream(unit.file) as stream:
-                batches = parquet.ParquetReader(stream).batches(limits, indices)
+                batches = parquet.ParquetReader(stream, unread).batches(limits, indices)
                 return arrow.serialize(list(arrow.parts(batches, limits.unit_size, allowance)))
-
-
-def head(file: File, storage: Storage, limits: Limits, count: int) -> RawRecords:
-    """The first `count` records, rejected ones among them, with their lines in the file."""
-    small = replace(limits, unit_size=_HEAD_PIECE_SIZE)
-    values, lines, rejects = [], [], []
-    with naming(file.url), open_source(file, storage, limits) as source:
-        format_, line_count = _format_of(source)
-        for piece in _pieces(source, small, limits.allowance(file.size)):
-            found = _shifted(format_.parse(piece, limits), line_count)
-            values += found.values
-            lines += found.lines
-            rejects += found.rejects
-            line_count = found.line_count
-            if len(values) + len(rejects) >= count:
-                break
-    order = sorted([(line, True) for line in lines] + [(each.line, False) for each in rejects])
-    kept = sum(is_value for _, is_value in order[:count])
-    return RawRecords(values[:kept], lines[:kept], rejects[: count - kept], line_count)
-
-
-def _pieces(source: TextSource | ColumnarSource, limits: Limits, allowance: int) -> Iterator[bytes]:
-    if isinstance(source, TextSource):
-        return source.detected.format.pieces(source.window, limits)
-    from tokenloom.transforms.readers.formats import arrow
-
-    return arrow.pieces(source.batches(limits), limits.unit_size, allowance)
-
-
-def _shifted(records: RawRecords, offset: int) -> RawRecords:
-    if not offset:
-        return records
-    return RawRecords(
-        records.values,
-        [line + offset for line in records.lines],
-        [Reject(each.line + offset, each.reason, each.detail) for each in records.rejects],
-        records.line_count + offset,
-    )

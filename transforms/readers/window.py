@@ -41,7 +41,7 @@ class Window:
 
     def widening(self, limits: Limits) -> Iterator[tuple[bytes, bool]]:
         """Ever longer views, each with whether it reaches the end, for finding a record's end."""
-        size = limits.unit_size
+        size = limits.unit_ends.stop
         # Room for what separates records, and for a record that is merely over the limit.
         most = limits.max_record_size + max(size, 1 << 16)
         while True:

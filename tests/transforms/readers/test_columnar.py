@@ -3,12 +3,15 @@ import datetime
 import json
 import random
 from decimal import Decimal
+from functools import partial
+from gzip import compress
 
 import pyarrow as pa
 import pytest
 
 from tests.transforms.readers.reading import RECORDS, ROUNDS, WRITERS, as_arrow, as_parquet
 from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.readers import Limits, load, split
 
 each_format = pytest.mark.parametrize("write", [as_parquet, as_arrow])
 each_file = pytest.mark.parametrize("name", ["groups.parquet", "stream.arrow", "file.arrow"])
@@ -99,9 +102,69 @@ def test_rows_that_share_their_bytes_are_measured_and_split_alone(folder, encode
     assert sum(unit.size for unit in units) < 250_000
 
 
-def test_a_moment_in_an_unknown_time_zone_is_rejected(folder):
-    table = pa.table({"at": pa.array([1, None], pa.timestamp("s", "Mars/Olympus"))})
-    assert folder.read("a", as_arrow(table)).rejects == [(1, "invalid_row")]
+@each_format
+@pytest.mark.parametrize(
+    ("kind", "count", "expected"),
+    [
+        (pa.timestamp("ns"), 1_500_000_001, "1970-01-01T00:00:01.500000001"),
+        (pa.timestamp("ns"), -1, "1969-12-31T23:59:59.999999999"),
+        (pa.timestamp("ns", "+02:00"), 7, "1970-01-01T02:00:00.000000007+02:00"),
+        (pa.timestamp("ms", "Asia/Tokyo"), 1500, "1970-01-01T09:00:01.500000+09:00"),
+        (pa.timestamp("ms", "Mars/Olympus"), 1000, "1970-01-01T00:00:01+00:00"),
+        (pa.timestamp("ms"), 253_402_300_800_000, "10000-01-01T00:00:00.000"),
+        (pa.date32(), 2_932_897, "10000-01-01"),
+        (pa.date64(), 86_400_000, "1970-01-02"),
+        (pa.time64("ns"), 61_000_000_002, "00:01:01.000000002"),
+        (pa.time32("ms"), 61_000, "00:01:01"),
+        (pa.duration("ns"), 61_000_000_002, "0:01:01.000000002"),
+        (pa.duration("s"), 86_401, "1 day, 0:00:01"),
+    ],
+    ids=str,
+)
+def test_every_moment_and_duration_has_a_text(folder, write, kind, count, expected):
+    column = pa.array([count], pa.int32() if kind.bit_width == 32 else pa.int64()).view(kind)
+    nested = pa.ListArray.from_arrays([0, 1], pa.StructArray.from_arrays([column], ["at"]))
+    keyed = pa.MapArray.from_arrays([0, 1], column, column)
+    values = folder.clean("a", write(pa.table({"at": column, "log": nested, "by": keyed})))
+    assert values == [{"at": expected, "log": [{"at": expected}], "by": {expected: expected}}]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        as_parquet,
+        as_arrow,
+        partial(as_parquet, row_group_size=2),
+        lambda t: compress(as_parquet(t)),
+    ],
+)
+@pytest.mark.parametrize("unit_size", [300, 1 << 20])
+def test_a_column_that_is_not_used_keeps_only_its_name(folder, write, unit_size):
+    texts = [f"{number:0100}" for number in range(20)]
+    broken = pa.array([b"\xff"] * 20).view(pa.string())
+    columns = {"raw": broken, "a.b": texts, "a": [{"b": 1}] * 20, "tags": [["x"]] * 20}
+    file, limits = folder.save("a", write(pa.table(columns))), Limits(unit_size=unit_size)
+
+    def read(uses):
+        units = split(file, folder.storage, str(folder.path / "spill"), limits, uses)
+        found = (load(unit, folder.storage, limits).parse().values for unit in units)
+        return [list(value.items()) for values in found for value in values]
+
+    def only(kept):
+        return list((dict.fromkeys(columns) | kept).items())
+
+    assert read(lambda name, has_keys: name == "a.b") == [only({"a.b": text}) for text in texts]
+    assert read(lambda name, has_keys: has_keys) == [only({"a": {"b": 1}})] * 20
+    assert read(lambda name, has_keys: False) == [only({})] * 20
+
+
+def test_an_unused_parquet_column_is_not_fetched(folder, requests):
+    generator = random.Random(0)
+    data = as_parquet([{"text": "a", "audio": generator.randbytes(20_000)} for _ in range(200)])
+    limits = Limits(unit_size=100_000, max_record_size=1000)
+    [unit] = split(folder.save("a", data), folder.storage, "", limits, lambda it, _: it == "text")
+    assert len(load(unit, folder.storage, limits).parse().values) == 200
+    assert sum(requests) < len(data) / 5
 
 
 def test_small_row_groups_are_not_copied(folder):

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from tests.transforms.readers.reading import RECORDS, ROUNDS, as_jsonl
+from tokenloom.transforms.readers.formats import jsonl
 
 GOOD = '{"text": "good"}\n'
 
@@ -108,7 +109,82 @@ def reference(line):
     return value if isinstance(value, dict) else None
 
 
-def test_lines_that_are_bare_conversations_are_told_how_to_wrap_them(folder):
-    result = folder.read("a.jsonl", '[{"role": "user", "content": "Hi"}]\n' * 2)
-    assert result.rejects == [(1, "not_an_object"), (2, "not_an_object")]
-    assert '{"messages": [...]}' in result.details[0]
+CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+
+
+@pytest.mark.parametrize(
+    "chat",
+    [CHAT, [{"value": "Hi", "from": "human"}], [{"name": "a", "role": "user", "content": "Hi"}]],
+)
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_bare_list_of_turns_is_a_conversation(folder, chat, count):
+    expected = [{"messages": chat}] * count
+    assert folder.clean("a.jsonl", as_jsonl([chat] * count)) == expected
+    assert folder.clean("a", json.dumps([chat] * count, indent=1)) == expected
+    # A comma after a line leaves it to the careful decoder.
+    mixed = as_jsonl([{"messages": chat}]) + json.dumps(chat) + ",\n"
+    assert folder.clean("a", mixed) == [{"messages": chat}] * 2
+
+
+def test_other_lists_are_no_conversations(folder):
+    result = folder.read("a.jsonl", as_jsonl([CHAT, [], [*CHAT, "Bye"], RECORDS, CHAT]))
+    assert result.rejects == [(line, "not_an_object") for line in (2, 3, 4)]
+    records = [{"from": "web", "text": "a"}] * 2
+    assert folder.clean("a.jsonl", json.dumps(records)) == records
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        r'{"text": "a", "te\u0078t": "b"}',
+        r'{"text": "a", "text": "\u003a"}',
+        r'{"text": "a", "\u0074ext": "b", "at": "12\u003A00"}',
+        r'{"a\u003a": 1, "a\u003A": 2}',
+        r'[{"role": "user", "role": "\u003a"}]',
+    ],
+)
+@pytest.mark.parametrize(
+    "neighbour", [GOOD, '{"text": "\\u003a"}\n', '{"a": "\\\\u003a"}\n', "a:\n"]
+)
+def test_a_repeated_key_is_noticed_in_any_spelling(folder, line, neighbour):
+    result = folder.read("a.jsonl", GOOD + line + "\n" + neighbour)
+    assert result.rejects[0] == (2, "invalid_json")
+    assert "occurs twice" in result.details[0]
+    assert result.lines == ([1] if neighbour == "a:\n" else [1, 3])
+
+
+def test_an_escaped_colon_on_another_line_hides_no_repeated_key(folder):
+    result = folder.read("a.jsonl", '{"a": 1, "a": 2}\n{"a": "\\u003a"}\n')
+    assert (result.values, result.rejects) == ([{"a": ":"}], [(1, "invalid_json")])
+
+
+@pytest.mark.parametrize("bad", [json.dumps({"messages": CHAT})[:-3], '{"a": 1, "a": 2}', "7"])
+def test_only_a_bad_line_is_decoded_again(folder, monkeypatch, bad):
+    decoded, decode = [], jsonl.decode_record
+    monkeypatch.setattr(jsonl, "decode_record", lambda it: decoded.append(it) or decode(it))
+    assert len(folder.read("a.jsonl", GOOD * 50 + bad + "\n" + GOOD * 50).values) == 100
+    assert decoded == [bad.encode()]
+
+
+@pytest.mark.parametrize(
+    ("key", "beside"),
+    [("data", {"next": "c2"}), ("results", {"count": 9, "previous": None}), ("items", {})],
+)
+def test_pages_of_an_api_give_their_records(folder, key, beside):
+    pages = [{**beside, key: items} for items in (RECORDS[:2], [], [RECORDS[2], 5])]
+    result = folder.read("a.jsonl", as_jsonl([*pages, {"error": "slow down"}]), unit_size=50)
+    assert (result.values, result.lines) == ([*RECORDS, {"error": "slow down"}], [1, 1, 3, 4])
+    assert result.rejects == [(3, "not_an_object")]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"data": CHAT, "next": 2},
+        {"Frage": "Wo?", "results": RECORDS},
+        {"prompt": "Find it.", "completion": "No.", "items": RECORDS, "count": 3},
+        {"data": ["Hi", "Hello"], "count": 2},
+    ],
+)
+def test_a_record_that_holds_a_list_is_no_page(folder, record):
+    assert folder.clean("a.jsonl", as_jsonl([record] * 2)) == [record] * 2

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from tests.transforms.readers.reading import RECORDS, ROUNDS, WRITERS, as_csv, as_jsonl, read
 from tokenloom.transforms.readers import Limits, load, split
-from tokenloom.transforms.storage import Storage
 
 texts = st.text('ab "\\,;\n{}[]:é🙂\u2028', max_size=12)
 records = st.lists(
@@ -96,19 +95,6 @@ def test_files_spill_under_their_own_names_and_the_same_on_a_retry(folder, name)
     assert pickle.loads(pickle.dumps(units)) == units
 
 
-@pytest.fixture
-def requests(monkeypatch):
-    """The size of each ranged read."""
-    sizes, read_range = [], Storage.read_range
-
-    def counted(*arguments):
-        sizes.append(len(data := read_range(*arguments)))
-        return data
-
-    monkeypatch.setattr(Storage, "read_range", counted)
-    return sizes
-
-
 @pytest.mark.parametrize("name", ["a.jsonl", "pretty.json", "a.csv"])
 def test_a_small_file_costs_two_requests(folder, requests, name):
     assert folder.clean(name, WRITERS[name](RECORDS)) == RECORDS
@@ -146,7 +132,15 @@ def test_memory_does_not_grow_with_the_file(folder, name):
     assert peak(16_000) < 1.3 * peak(5000)
 
 
-def test_the_limits_import_nothing_heavy():
-    script = "import sys, tokenloom.transforms.readers.limits; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "pyarrow", "zstandard"} & set(modules)
+@pytest.mark.slow
+def test_reading_text_imports_no_library_of_another_format(folder):
+    script = """
+import sys
+from tokenloom.transforms import readers, storage
+disk = storage.Storage()
+assert readers.head(disk.stat(sys.argv[1]), disk, readers.Limits(), 9).values
+print(*sys.modules)
+"""
+    path = folder.save("a.jsonl", as_jsonl(RECORDS)).url
+    modules = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
+    assert not {"pyarrow", "openpyxl", "fsspec", "tenacity"} & set(modules)

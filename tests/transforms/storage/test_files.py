@@ -146,7 +146,7 @@ def test_local_use_imports_no_fsspec(tmp_path):
     (tmp_path / "a.csv").write_text("a")
     script = """
 import sys
-from tokenloom.transforms.listing import list_inputs
+from tokenloom.transforms.storage.listing import list_inputs
 from tokenloom.transforms.storage import Storage
 [file] = list_inputs([sys.argv[1]], Storage()).files
 print(Storage().stream(file).read(), "fsspec" in sys.modules)

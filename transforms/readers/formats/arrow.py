@@ -1,9 +1,4 @@
-"""Arrow streams and files. A piece of any columnar file is a small Arrow stream.
-
-Slices of a record batch that hold only their own rows' bytes.
-
-A plain slice of a dictionary or a string view, as polars writes them, would carry the whole column.
-"""
+"""Arrow streams and files. A piece of any columnar file is a small Arrow stream."""
 
 import contextlib
 from collections import Counter
@@ -11,16 +6,22 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
+import msgspec
 import pyarrow as pa
 
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.readers.errors import Unreadable, grows_too_large, not_utf8, too_large
-from tokenloom.transforms.readers.formats.arrow_values import converter
+from tokenloom.transforms.readers.format import UsesColumn
+from tokenloom.transforms.readers.formats.arrow_values import as_count, converter
 from tokenloom.transforms.readers.settings import MAX_NESTING, Limits
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+# In a slice. A batch's size counts a dictionary's values once, so it says too little about one.
+MOST_ROWS = 1024
+
+_Retype = Callable[[pa.DataType], pa.DataType]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,6 @@ def _outcomes(batch: pa.RecordBatch, limits: Limits) -> list[dict[str, Any] | Re
         rejected = too_large(limits)
     except UnicodeDecodeError as error:
         rejected = not_utf8(error)
-    # An unknown time zone is a KeyError.
     except (ValueError, OverflowError, KeyError, pa.ArrowException) as error:
         rejected = Rejected(Reason.INVALID_ROW, f"A value cannot be read: {error}.")
     if len(batch) <= 1:
@@ -58,8 +58,9 @@ def _outcomes(batch: pa.RecordBatch, limits: Limits) -> list[dict[str, Any] | Re
 
 def _records(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     records: list[dict[str, Any]] = [{} for _ in range(len(batch))]
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        convert, values = converter(column.type), column.to_pylist()
+    counted = _cast(batch, _schema(batch.schema, as_count))
+    for field, column in zip(batch.schema, counted.columns, strict=True):
+        name, convert, values = field.name, converter(field.type), column.to_pylist()
         for record, value in zip(records, map(convert, values) if convert else values, strict=True):
             record[name] = value
     return records
@@ -90,13 +91,61 @@ def check_schema(schema: pa.Schema) -> None:
         raise Unreadable(f"its columns are nested over {MAX_NESTING} levels deep.")
 
 
-def batches(stream: IO[bytes], limits: Limits) -> Iterator[pa.RecordBatch]:
+def unused_columns(schema: pa.Schema, uses: UsesColumn) -> tuple[str, ...]:
+    return tuple(field.name for field in schema if not uses(field.name, _has_keys(field.type)))
+
+
+def _has_keys(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return bool(kind.extension_name == "arrow.json") or _has_keys(kind.storage_type)
+    if hasattr(kind, "value_type"):
+        return _has_keys(kind.value_type)
+    return bool(kind.num_fields)
+
+
+def with_nulls(batch: pa.RecordBatch, names: list[str], unread: tuple[str, ...]) -> pa.RecordBatch:
+    """The columns `names`, of which those that are `unread` hold only nulls."""
+    if not unread:
+        return batch
+    columns = [pa.nulls(len(batch)) if name in unread else batch[name] for name in names]
+    return pa.record_batch(columns, names)
+
+
+def class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
+    """From the features that `datasets` keeps in the metadata. Other metadata gives none."""
+    try:
+        features = msgspec.json.decode(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            column: msgspec.convert(feature["names"], tuple[str, ...])
+            for column, feature in features.items()
+            if column in schema.names
+            and isinstance(feature, dict)
+            and feature.get("_type") == "ClassLabel"
+        }
+    except (KeyError, TypeError, AttributeError, ValueError, msgspec.DecodeError, RecursionError):
+        return {}
+
+
+def schema(stream: IO[bytes]) -> pa.Schema:
     with refusing_damage("Arrow"):
-        is_file = stream.read(6) == b"ARROW1"
-        stream.seek(0)
-        for batch in _file_batches(stream) if is_file else _stream_batches(stream):
-            _check_offsets(batch)
+        found = (pa.ipc.open_file if _is_file(stream) else pa.ipc.open_stream)(stream).schema
+        check_schema(found)
+    return found
+
+
+def batches(stream: IO[bytes], limits: Limits, unread: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
+    with refusing_damage("Arrow"):
+        for whole in _file_batches(stream) if _is_file(stream) else _stream_batches(stream):
+            _check_offsets(batch := with_nulls(whole, whole.schema.names, unread))
             yield batch
+
+
+def _is_file(stream: IO[bytes]) -> bool:
+    """Arrow has a file format and a stream format. This also rewinds."""
+    stream.seek(0)
+    magic = stream.read(6)
+    stream.seek(0)
+    return magic == b"ARROW1"
 
 
 def _check_offsets(batch: pa.RecordBatch) -> None:
@@ -161,14 +210,11 @@ def serialize(held: list[pa.RecordBatch]) -> bytes:
     return bytes(sink.getvalue())
 
 
-# A batch's size counts a dictionary's values once, so it says too little about a slice's.
-MOST_ROWS = 1024
-
-_Retype = Callable[[pa.DataType], pa.DataType]
-
-
 def slices(batch: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
-    """The same rows, in at most about `size` bytes each."""
+    """The same rows, in at most about `size` bytes each.
+
+    A plain slice of a dictionary or a string view, as polars writes them, carries the whole column.
+    """
     # Arrow cannot look values up in a dictionary of views, so the views go first.
     batch = _cast(batch, _schema(batch.schema, _without_view))
     plain = _schema(batch.schema, _without_dictionary)

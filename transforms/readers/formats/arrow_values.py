@@ -1,5 +1,6 @@
 """Arrow values as the plain ones that the same record would have in JSON."""
 
+import contextlib
 import datetime
 import math
 from collections.abc import Callable
@@ -14,6 +15,20 @@ from tokenloom.transforms.readers.numbers import parse_float
 Convert = Callable[[Any], Any]
 
 _decode_json = msgspec.json.Decoder(float_hook=parse_float).decode
+_EPOCH = datetime.datetime(1970, 1, 1)
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+def as_count(kind: pa.DataType) -> pa.DataType:
+    """Moments and durations go to `converter` as the integers that Arrow stores.
+
+    Arrow's own conversion fails on a nanosecond unless it has pandas, and on a year past 9999.
+    """
+    return (pa.int32() if kind.bit_width == 32 else pa.int64()) if _is_counted(kind) else kind
+
+
+def _is_counted(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
 
 
 def converter(kind: pa.DataType) -> Convert | None:
@@ -30,12 +45,17 @@ def _converter_of_present(kind: pa.DataType) -> Convert | None:
         return _struct(kind)
     if types.is_map(kind):
         item = converter(kind.item_type) or _same
-        return lambda pairs: {str(_other(key)): item(value) for key, value in pairs}
+        name = _temporal(kind.key_type) if _is_counted(kind.key_type) else _other
+        return lambda pairs: {str(name(key)): item(value) for key, value in pairs}
     if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         return converter(kind.value_type)
     if hasattr(kind, "value_type"):
         element = converter(kind.value_type)
         return element and (lambda values: [element(value) for value in values])
+    if _is_counted(kind):
+        spell = _temporal(kind)
+        # In rare containers, such as list views, the values arrive as Python's.
+        return lambda value: spell(value) if isinstance(value, int) else _other(value)
     if types.is_floating(kind):
         return _float(np.dtype(f"f{kind.byte_width}").type)
     if types.is_decimal(kind):
@@ -52,6 +72,42 @@ def _struct(kind: pa.StructType) -> Convert:
         for key, value in struct.items()
         if value is not None
     }
+
+
+def _temporal(kind: pa.DataType) -> Callable[[int], str]:
+    """ISO 8601 text, with every digit that is stored."""
+    if pa.types.is_date(kind):
+        unit = "D" if kind.bit_width == 32 else "ms"
+        return lambda count: str(np.datetime64(count, unit).astype("datetime64[D]"))  # type: ignore[call-overload]
+    scale, zone = _NANOSECONDS[kind.unit], _zone(kind)
+
+    def spell(count: int) -> str:
+        microseconds, nanoseconds = divmod(count * scale, 1000)
+        finer = f"{nanoseconds:03}" if nanoseconds else ""
+        try:
+            since = datetime.timedelta(microseconds=microseconds)
+            if pa.types.is_duration(kind):
+                return f"{since}{'.000000' if finer and not since.microseconds else ''}{finer}"
+            moment = _EPOCH + since
+            if zone:
+                moment = moment.replace(tzinfo=datetime.UTC).astimezone(zone)
+        except OverflowError:
+            beyond = np.timedelta64 if pa.types.is_duration(kind) else np.datetime64
+            return str(beyond(count, kind.unit)) + ("+00:00" if zone else "")
+        text = moment.isoformat(timespec="microseconds" if finer else "auto")
+        return (text[:26] + finer + text[26:])[11 if pa.types.is_time(kind) else 0 :]
+
+    return spell
+
+
+def _zone(kind: pa.DataType) -> datetime.tzinfo | None:
+    """A moment in a zone that this machine does not know is still that moment in UTC."""
+    if not getattr(kind, "tz", None):
+        return None
+    zone: datetime.tzinfo = datetime.UTC
+    with contextlib.suppress(KeyError, ValueError):
+        zone = pa.scalar(0, pa.timestamp("s", kind.tz)).as_py().tzinfo
+    return zone
 
 
 def _float(precision: Callable[[float], Any]) -> Convert:

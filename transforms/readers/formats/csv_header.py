@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from tokenloom.transforms.readers.errors import Unreadable
 from tokenloom.transforms.readers.format import Detected, FileStart, count_familiar
-from tokenloom.transforms.readers.formats.csv_rows import Dialect, Table
+from tokenloom.transforms.readers.formats.csv_rows import Dialect, Header, Table
 
 _SEPARATORS = ",\t;|"
 _SUFFIXES = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".psv": "|"}
-_SAMPLE_ROWS = 100
+SAMPLE_ROWS = 100
 _MOST_TITLE_ROWS = 20
 _LONGEST_NAME = 100
 _PLAIN_NAME = re.compile(r"[^\W\d][\w -]{0,30}")
@@ -72,7 +72,7 @@ def _read(sample: FileStart, separator: str, skip: bool) -> _Reading | None:
     filled = {i: row for i, row in enumerate(cells) if row and _count_filled(row) and i >= skip}
     if not filled:
         return None
-    index = _find_header(filled)
+    index = find_header(filled)
     names = filled[index]
     if len(names) > 1 and all(name.startswith(" ") for name in names[1:]):
         dialect = replace(dialect, has_space_after_separator=True)
@@ -83,7 +83,7 @@ def _read(sample: FileStart, separator: str, skip: bool) -> _Reading | None:
 
 
 def _first_rows(sample: FileStart, dialect: Dialect) -> tuple[list[bytes], list[list[str] | None]]:
-    rows = list(itertools.islice(dialect.rows(sample.data), _SAMPLE_ROWS))
+    rows = list(itertools.islice(dialect.rows(sample.data), SAMPLE_ROWS))
     if rows and not sample.is_whole and not rows[-1].endswith(b"\n"):
         rows.pop()
     return rows, [_cells(row, dialect) for row in rows]
@@ -99,7 +99,7 @@ def _cells(row: bytes, dialect: Dialect) -> list[str] | None:
 def _has_bare_quotes(sample: FileStart, rows: list[bytes], cells: list[list[str] | None]) -> bool:
     """Quoting fails more often than it is plainly used, and every line has as many tabs."""
     is_unclosed = (
-        sample.is_whole and len(rows) < _SAMPLE_ROWS and sum(map(len, rows)) < len(sample.data)
+        sample.is_whole and len(rows) < SAMPLE_ROWS and sum(map(len, rows)) < len(sample.data)
     )
     failures = cells.count(None) + is_unclosed
     escapes = sum(b'""' in row for row, found in zip(rows, cells, strict=True) if found)
@@ -114,7 +114,7 @@ def _count_filled(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def _find_header(rows: dict[int, list[str]]) -> int:
+def find_header(rows: dict[int, list[str]]) -> int:
     """The first row of familiar names; failing that, the first that is as wide as most."""
     top = list(rows)[:_MOST_TITLE_ROWS]
     used = max(i for row in rows.values() for i, cell in enumerate(row, 1) if cell.strip())
@@ -158,12 +158,16 @@ def _detected(reading: _Reading) -> Detected:
         raise Unreadable(
             "it is a Markdown table, whose cells are padded and escaped. Save it as CSV.", line + 1
         )
-    for name, count in Counter(filter(None, reading.names)).items():
+    table = Table(reading.dialect, header_of(reading.names, line), header.endswith(b"\r\n"))
+    return Detected(table, len(above + header), (above + header).count(b"\n"))
+
+
+def header_of(names: list[str], line: int) -> Header:
+    for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise Unreadable(
                 f'{count} columns are named "{name[:_LONGEST_NAME]}". Give each its own name, or '
                 "add a header row if this is not one.",
                 line,
             )
-    table = Table(reading.dialect, tuple(reading.names), header.endswith(b"\r\n"))
-    return Detected(table, len(above + header), (above + header).count(b"\n"))
+    return Header(tuple(names))

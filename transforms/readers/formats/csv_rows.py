@@ -1,9 +1,7 @@
-r"""CSV and TSV. Every cell is a string.
+r"""The rows of CSV and TSV. Every cell is a string.
 
-Tells backslashes that escape, as in Spark's and MySQL's tables, from those that are text.
-
-A table of the first kind is refused. Its writers disagree on what `\\` and `\N` mean, and under the
-usual rules a piece of one of its cells can pass for a whole row.
+A table whose backslashes escape, as in Spark's and MySQL's exports, is refused. Its writers
+disagree on what `\\` and `\N` mean, and by the usual rules a part of a cell can pass for a row.
 """
 
 import csv
@@ -11,10 +9,14 @@ import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
 
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.readers.cuts import length_to_cut
 from tokenloom.transforms.readers.errors import Unreadable, decode_text, too_large
+from tokenloom.transforms.readers.format import UntypedRecord
 from tokenloom.transforms.readers.settings import MIB, Limits
 from tokenloom.transforms.readers.window import Window
 
@@ -70,11 +72,50 @@ def _row_pattern(dialect: Dialect) -> bytes:
 
 
 @dataclass(frozen=True)
+class Header:
+    # Empty where a column has no name.
+    names: tuple[str, ...]
+
+    def is_record(self, cells: list[str], counters: dict[str, int]) -> bool:
+        """False for a blank row, and for the header again, as where files were joined."""
+        names = [cell.lstrip("\ufeff").strip() for cell in cells]
+        if not any(names):
+            return False
+        if is_repeat := self._is_repeated_by(names):
+            counters["repeated_header"] = counters.get("repeated_header", 0) + 1
+        return not is_repeat
+
+    def record(self, cells: list[str]) -> UntypedRecord:
+        columns = enumerate(zip_longest(self.names, cells, fillvalue=""), 1)
+        return UntypedRecord(
+            {name or f"column {number}": cell for number, (name, cell) in columns if name or cell}
+        )
+
+    def _is_repeated_by(self, names: list[str]) -> bool:
+        if tuple(names) == self.names:
+            return True
+        if sum(map(len, names)) != self._length:
+            return False
+        found, own = ([name.lower() for name in row] for row in (names, self.names))
+        if len(list(filter(None, own))) < 2 or sorted(found) != sorted(own):
+            return False
+        if found != own:
+            raise Unreadable(
+                f"its header comes again with the columns in another order ({', '.join(names)}), "
+                "as where files were joined. Give the files one by one."
+            )
+        return True
+
+    @functools.cached_property
+    def _length(self) -> int:
+        return sum(map(len, self.names))
+
+
+@dataclass(frozen=True)
 class Table:
     dialect: Dialect
-    # Empty where a column has no name.
-    header: tuple[str, ...]
-    # Then so do the lines inside cells, if the file was converted as a whole.
+    header: Header
+    # The header ends in CRLF. Then so do the lines inside cells, if the whole file was converted.
     has_crlf: bool
 
     def pieces(self, window: Window, limits: Limits) -> Iterator[bytes]:
@@ -92,10 +133,11 @@ class Table:
 
     def _next_piece(self, window: Window, limits: Limits) -> bytes:
         for data, is_last in window.widening(limits):
-            end = self.dialect.whole_rows_end(data)
-            if is_last and (end == len(data) or any(self.dialect.rows(data[end:]))):
+            end = self.dialect.whole_rows_end(data if is_last else data[: limits.unit_ends.start])
+            rows = list(self.dialect.rows(data[end:]))
+            if is_last and (end == len(data) or rows):
                 return data
-            if end:
+            if end := end + length_to_cut([row for row in rows if row.endswith(b"\n")]):
                 return data[:end]
             if is_last:
                 raise Unreadable(
@@ -106,7 +148,7 @@ class Table:
         raise window.endless_record(limits)
 
     def _refuse_escapes(self, window: Window, piece: bytes, rows: Iterable[bytes]) -> None:
-        escapes = Escapes(self.dialect.separator, len(self.header))
+        escapes = Escapes(self.dialect.separator, len(self.header.names))
         if not escapes.may_be_in(piece):
             return
         # An escaped row can go on past the piece's end.
@@ -115,7 +157,9 @@ class Table:
             raise Unreadable(_BACKSLASHES, window.line + data.count(b"\n", 0, start))
 
     def parse(self, data: bytes, limits: Limits) -> RawRecords:
-        values, lines, rejects = [], [], []
+        values: list[dict[str, Any]] = []
+        lines, rejects = [], []
+        counters: dict[str, int] = {}
         line = 1
         for row in self.dialect.rows(data):
             try:
@@ -123,7 +167,7 @@ class Table:
                     raise too_large(limits)
                 if self._may_be_several_rows(row):
                     rejects += [_SEVERAL_ROWS.at(line + offset) for offset in self._lost_rows(row)]
-                elif value := self._record(decode_text(row)):
+                elif value := self._record(decode_text(row), counters):
                     values.append(value)
                     lines.append(line)
             except Rejected as rejected:
@@ -131,44 +175,22 @@ class Table:
             except csv.Error:
                 rejects += [_STRAY_QUOTE.at(line + offset) for offset in self._lost_rows(row)]
             line += row.count(b"\n")
-        return RawRecords(values, lines, rejects, line - 1)
+        return RawRecords(values, lines, rejects, line - 1, counters)
 
-    def _record(self, row: str) -> dict[str, str] | None:
-        """None for a blank row, and for the header again, as where files were joined."""
+    def _record(self, row: str, counters: dict[str, int]) -> UntypedRecord | None:
         cells = self._cells(row.replace("\r\n", "\n") if self.has_crlf else row)
-        names = [cell.lstrip("\ufeff").strip() for cell in cells]
-        if not any(names) or self._is_header(names):
+        if not self.header.is_record(cells, counters):
             return None
-        if any(names[len(self.header) :]) or any(self.header[len(cells) :]):
-            raise Rejected(
-                Reason.INVALID_ROW,
-                f"The header has {len(self.header)} columns, but the row has {len(cells)}. "
-                f"A cell that holds {self.dialect.separator!r} or a line break needs quotes.",
-            )
-        return {
-            name or f"column {number}": cell
-            for number, (name, cell) in enumerate(zip(self.header, cells, strict=False), 1)
-            if name or cell
-        }
-
-    def _is_header(self, names: list[str]) -> bool:
-        if tuple(names) == self.header:
-            return True
-        if sum(map(len, names)) != self._header_length:
-            return False
-        found, own = ([name.lower() for name in row] for row in (names, self.header))
-        if len(list(filter(None, own))) < 2 or sorted(found) != sorted(own):
-            return False
-        if found != own:
-            raise Unreadable(
-                f"its header comes again with the columns in another order ({', '.join(names)}), "
-                "as where files were joined. Give the files one by one."
-            )
-        return True
-
-    @functools.cached_property
-    def _header_length(self) -> int:
-        return sum(map(len, self.header))
+        names = self.header.names
+        if len(cells) != len(names):
+            if "".join(cells[len(names) :]).strip() or any(names[len(cells) :]):
+                raise Rejected(
+                    Reason.INVALID_ROW,
+                    f"The header has {len(names)} columns, but the row has {len(cells)}. "
+                    f"A cell that holds {self.dialect.separator!r} or a line break needs quotes.",
+                )
+            del cells[len(names) :]
+        return self.header.record(cells)
 
     def _cells(self, row: str) -> list[str]:
         try:
@@ -181,12 +203,12 @@ class Table:
 
     def _may_be_several_rows(self, row: bytes) -> bool:
         """In a TSV with no quoting, two quotes that are text can look like the ends of one cell."""
-        if self.dialect.separator != "\t" or len(self.header) < 2 or b'""' in row:
+        if self.dialect.separator != "\t" or len(self.header.names) < 2 or b'""' in row:
             return False
         lines = row.rstrip(b"\r\n").split(b"\n")
         # Code in a cell is indented with tabs.
         return len(lines) > 1 and all(
-            line.count(b"\t") == len(self.header) - 1 and line[:1] != b"\t" for line in lines
+            line.count(b"\t") == len(self.header.names) - 1 and line[:1] != b"\t" for line in lines
         )
 
     def _lost_rows(self, row: bytes) -> list[int]:
@@ -195,7 +217,7 @@ class Table:
         return [
             offset
             for offset, line in enumerate(row.split(b"\n"))
-            if not offset or (line.strip() and line.count(separator) >= len(self.header) - 1)
+            if not offset or (line.strip() and line.count(separator) >= len(self.header.names) - 1)
         ]
 
 
@@ -217,6 +239,8 @@ _SEVERAL_ROWS = Rejected(
 
 
 class Escapes:
+    """Tells backslashes that escape from those that are text."""
+
     def __init__(self, separator: str, width: int) -> None:
         between = re.escape(separator.encode())
 

@@ -1,10 +1,9 @@
 """JSON whose records are not lines: an array, or objects that follow one another.
 
-An object that only wraps the records, as in {"version": 2, "data": [...]}.
+The array may be wrapped in an object, as in {"version": 2, "data": [...]}.
 """
 
 import codecs
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,15 +13,20 @@ import numpy as np
 
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.readers.cuts import lowest_hash
 from tokenloom.transforms.readers.errors import Unreadable
 from tokenloom.transforms.readers.format import Detected, FileStart, count_familiar, names_a_speaker
 from tokenloom.transforms.readers.formats import jsonl
 from tokenloom.transforms.readers.formats.json_records import decode_record, decode_spans
 from tokenloom.transforms.readers.formats.json_scan import (
+    KEY,
     STRING,
+    Containers,
     Offsets,
     find_byte,
     find_containers,
+    first_fields,
+    members,
 )
 from tokenloom.transforms.readers.settings import Limits
 from tokenloom.transforms.readers.window import Window
@@ -31,19 +35,21 @@ _SEPARATORS = b", \t\r\n" + codecs.BOM_UTF8
 _STRAY_VALUE = re.compile(STRING + rb"|[^,\s][^,\n]*", re.DOTALL)
 _OPENER = re.compile(rb"[{\[]")
 _OPENING = re.compile(rb"\{\s*" + STRING)
-_ARRAY_OF_OBJECTS = re.compile(rb'\s*\[\s*(\{\s*["}]|\]\s*\Z)')
+_ARRAY_OF_OBJECTS = re.compile(rb'\s*\[\s*(\{\s*["}]|\]\s*\Z|\[\s*\{\s*")')
 
 
 @dataclass(frozen=True)
 class Wrapper:
+    """The object around an array of records."""
+
     key: str
     # Of its first record.
     fields: tuple[str, ...]
 
     def check_rest(self, rest: bytes, is_whole: bool, line: int) -> None:
         """What follows the array must close the object, and hold no other records."""
-        for key, start in _members(rest, 0):
-            fields = _first_fields(rest, start)
+        for key, start in members(rest, 0):
+            fields = first_fields(rest, start)
             if count_familiar(fields) or set(fields) & set(self.fields):
                 raise Unreadable(
                     f'it has records under both "{self.key}" and "{key}". '
@@ -55,7 +61,7 @@ class Wrapper:
         if stop is None or rest[stop:].strip() != b"}" or not _is_members(rest[:stop]):
             raise Unreadable(
                 f'the array "{self.key}" ends here, but the file goes on. Look for a stray quote '
-                "or bracket, or put each array in a file of its own.",
+                "or bracket. If it holds several pages of records, put each in a file of its own.",
                 line,
             )
 
@@ -85,6 +91,7 @@ class JsonDocument:
             if is_last and not self.is_array and not _OPENER.search(data, end):
                 return data, True
             if end:
+                end = _cut(data, found, limits) or end
                 window.advance(end)
                 return data[:end], False
             if is_last:
@@ -121,6 +128,14 @@ class JsonDocument:
             newlines = find_byte(data, "\n")
             lines, line_count = np.searchsorted(newlines, starts) + 1, len(newlines)
         return decode_spans(data, (starts, ends), lines, line_count, limits, _recover)
+
+
+def _cut(data: bytes, found: Containers, limits: Limits) -> int:
+    """0 if no record ends where a unit may."""
+    late = found.ends >= limits.unit_ends.start
+    starts, ends = found.starts[late].tolist(), found.ends[late].tolist()
+    records = [data[start:end] for start, end in zip(starts, ends, strict=True)]
+    return int(ends[lowest_hash(records)]) if records else 0
 
 
 def _find_values(data: bytes) -> tuple[Offsets, Offsets]:
@@ -198,14 +213,8 @@ def refuse_preamble(sample: FileStart) -> None:
         )
 
 
-_KEY = re.compile(rb"\s*+,?\s*+(" + STRING + rb")\s*+:\s*+", re.DOTALL)
-_SCALAR = re.compile(STRING + rb"|[\w.+-]+", re.DOTALL)
-_FIRST_OBJECT = re.compile(rb"\[\s*\{")
-_MOST_KEYS = 200
-
-
 def _is_members(text: bytes) -> bool:
-    return not text.strip(b", \t\r\n") or bool(_KEY.match(text))
+    return not text.strip(b", \t\r\n") or bool(KEY.match(text))
 
 
 def find_wrapper(data: bytes) -> tuple[int, Wrapper] | None:
@@ -217,8 +226,8 @@ def find_wrapper(data: bytes) -> tuple[int, Wrapper] | None:
     if len(ends) and data[ends[0] :].strip():
         return None
     candidates = []
-    for key, start in _members(data, opening.end()):
-        fields = _first_fields(data, start)
+    for key, start in members(data, opening.end()):
+        fields = first_fields(data, start)
         if _is_field_of_a_record(key, fields):
             return None
         if fields:
@@ -235,31 +244,3 @@ def _is_field_of_a_record(key: str, fields: tuple[str, ...]) -> bool:
     if key in ("conversations", "messages") and count_familiar(fields):
         return False
     return bool(count_familiar([key]))
-
-
-def _members(data: bytes, position: int) -> Iterator[tuple[str, int]]:
-    """The keys of an object, each with where its value starts, as far as the data shows them."""
-    for _ in range(_MOST_KEYS):
-        if not (key := _KEY.match(data, position)):
-            return
-        try:
-            yield json.loads(key.group(1)), key.end()
-        except ValueError:
-            return
-        if scalar := _SCALAR.match(data, key.end()):
-            position = scalar.end()
-        elif data.startswith((b"{", b"["), key.end()) and (length := _length(data, key.end())):
-            position = key.end() + length
-        else:
-            return
-
-
-def _length(data: bytes, start: int) -> int | None:
-    stop = find_containers(data[start + 1 :]).stop
-    return None if stop is None else stop + 2
-
-
-def _first_fields(data: bytes, start: int) -> tuple[str, ...]:
-    """The keys of the first object in an array. Empty for any other value."""
-    opening = _FIRST_OBJECT.match(data, start)
-    return tuple(key for key, _ in _members(data, opening.end())) if opening else ()

@@ -1,7 +1,8 @@
-"""Spans of JSON text to records: in batches while all is well, and one by one where it is not."""
+"""Spans of JSON text to records: by a fast decoder, and by a careful one where that has doubts."""
 
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -10,19 +11,21 @@ import numpy as np
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.readers.errors import decode_text, too_deep, too_large
+from tokenloom.transforms.readers.format import names_a_speaker
 from tokenloom.transforms.readers.formats.json_scan import Offsets, find_byte
 from tokenloom.transforms.readers.numbers import parse_float
 from tokenloom.transforms.readers.settings import MAX_NESTING, Limits
 from tokenloom.transforms.readers.window import count_byte
 
 _BATCH = 128
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 _KINDS = {list: "an array", str: "a string", bool: "true or false", type(None): "null"}
 _WRAPPINGS: dict[type, str] = {
-    list: ' Write a conversation as {"messages": [...]}.',
+    list: ' An array is a conversation only if its items are objects with a "role".',
     str: ' Write a text as {"text": "..."}.',
 }
 
-_decode = msgspec.json.Decoder(dict[str, Any], float_hook=parse_float).decode
+_decode = msgspec.json.Decoder(float_hook=parse_float).decode
 _encode = msgspec.json.Encoder(enc_hook=float).encode
 
 # The records in a span that the fast decoder refused, or why there are none.
@@ -44,12 +47,19 @@ def decode_spans(
         numbers = lines[first : first + _BATCH].tolist()
         text = data[starts[0] : ends[-1]]
         starts, ends = starts - starts[0], ends - starts[0]
-        if (values := _decode_sound(text, starts, ends, limits)) is not None:
+        values = _decode_sound(text, starts, ends, limits)
+        if None not in values:
             records.values.extend(values)
             records.lines.extend(numbers)
             continue
-        for start, end, line in zip(starts.tolist(), ends.tolist(), numbers, strict=True):
-            for outcome in _decode_doubtful(text[start:end], limits, recover):
+        for index, (value, line) in enumerate(zip(values, numbers, strict=True)):
+            if value is not None:
+                outcomes: Iterable[dict[str, Any] | Rejected] = (value,)
+            elif len(span := text[starts[index] : ends[index]]) > limits.max_record_size:
+                outcomes = (too_large(limits),)
+            else:
+                outcomes = recover(span)
+            for outcome in outcomes:
                 if isinstance(outcome, Rejected):
                     records.rejects.append(outcome.at(line))
                 else:
@@ -58,36 +68,44 @@ def decode_spans(
     return records
 
 
-def _decode_sound(
-    text: bytes, starts: Offsets, ends: Offsets, limits: Limits
-) -> list[dict[str, Any]] | None:
-    """None unless every span is a faultless record."""
-    if (ends - starts).max() > limits.max_record_size:
-        return None
-    view = memoryview(text)
-    try:
-        values = [_decode(view[a:b]) for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        return None
+def _decode_sound(text: bytes, starts: Offsets, ends: Offsets, limits: Limits) -> list[Any]:
+    """The record of each span, or None where it may have a fault."""
+    view, spans = memoryview(text), list(zip(starts.tolist(), ends.tolist(), strict=True))
+    largest = limits.max_record_size
+    values: list[Any] = []
+    for start, end in spans:
+        try:
+            values.append(_decode(view[start:end]) if end - start <= largest else None)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            values.append(None)
     openers = find_byte(text, "{", ignoring=0x20)
     crowded = np.searchsorted(openers, ends) - np.searchsorted(openers, starts) > MAX_NESTING
-    if any(is_too_deep(values[index]) for index in np.flatnonzero(crowded)):
+    for index in np.flatnonzero(crowded):
+        if is_too_deep(values[index]):
+            values[index] = None
+    # A key that was overwritten takes its colon with it.
+    lost_colons = count_colons(text) - count_byte(_encode(values), ":")
+    if lost_colons:
+        refused = (text[a:b] for (a, b), value in zip(spans, values, strict=True) if value is None)
+        lost_colons -= count_colons(b" ".join(refused))
+    if lost_colons:
+        for index, (start, end) in enumerate(spans):
+            if count_colons(text[start:end]) != _encode(values[index]).count(b":"):
+                values[index] = None
+    return [value if type(value) is dict else _as_conversation(value) for value in values]
+
+
+def count_colons(text: bytes) -> int:
+    """In any spelling. An escape that is itself escaped counts too, which only costs a check."""
+    plain = count_byte(text, ":") if len(text) > 4096 else text.count(b":")
+    return plain + len(_ESCAPED_COLON.findall(text))
+
+
+def _as_conversation(value: object) -> dict[str, Any] | None:
+    """A bare list of turns stands for {"messages": [...]}."""
+    if not isinstance(value, list) or not all(isinstance(turn, dict) for turn in value):
         return None
-    return None if _may_repeat_keys(text, values) else values
-
-
-def _may_repeat_keys(text: bytes, decoded: object) -> bool:
-    """A key that was overwritten takes its colon with it."""
-    return count_byte(text, ":") != count_byte(_encode(decoded), ":")
-
-
-def _decode_doubtful(
-    text: bytes, limits: Limits, recover: Recover
-) -> Iterator[dict[str, Any] | Rejected]:
-    if len(text) > limits.max_record_size:
-        yield too_large(limits)
-    else:
-        yield from recover(text)
+    return {"messages": value} if any(map(names_a_speaker, value)) else None
 
 
 def decode_record(text: bytes) -> dict[str, Any] | Rejected:
@@ -109,11 +127,11 @@ def decode_record(text: bytes) -> dict[str, Any] | Rejected:
         )
     except ValueError as error:
         return Rejected(Reason.INVALID_JSON, f"The record is not valid JSON: {_explain(error)}.")
-    if not isinstance(value, dict):
-        kind = _KINDS.get(type(value), "a number")
-        detail = f"The record is {kind}, not an object with fields."
-        return Rejected(Reason.NOT_AN_OBJECT, detail + _WRAPPINGS.get(type(value), ""))
-    return value
+    if isinstance(value, dict):
+        return value
+    detail = f"The record is {_KINDS.get(type(value), 'a number')}, not an object with fields."
+    advice = _WRAPPINGS.get(type(value), "")
+    return _as_conversation(value) or Rejected(Reason.NOT_AN_OBJECT, detail + advice)
 
 
 def _explain(error: ValueError) -> str:

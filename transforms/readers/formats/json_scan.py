@@ -1,6 +1,8 @@
 """Where JSON objects and arrays start and end, found without parsing them."""
 
+import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +15,10 @@ _SLAB = 1 << 18
 _BACKSLASH, _QUOTE = b'\\"'
 _ESCAPES = re.compile(rb"\\*+.?", re.DOTALL)
 STRING = rb'"(?:[^"\\]++|\\.)*+"'
+KEY = re.compile(rb"\s*+,?\s*+(" + STRING + rb")\s*+:\s*+", re.DOTALL)
+MOST_KEYS = 200
+_SCALAR = re.compile(STRING + rb"|[\w.+-]+", re.DOTALL)
+_FIRST_OBJECT = re.compile(rb"\[\s*\{")
 
 
 @dataclass(frozen=True)
@@ -87,3 +93,31 @@ def find_byte(data: bytes, byte: str, ignoring: int = 0) -> Offsets:
         slab = codes[offset : offset + _SLAB]
         found.append(np.flatnonzero((slab | ignoring if ignoring else slab) == ord(byte)) + offset)
     return np.concatenate(found)
+
+
+def members(data: bytes, position: int) -> Iterator[tuple[str, int]]:
+    """The keys of an object, each with where its value starts, as far as the data shows them."""
+    for _ in range(MOST_KEYS):
+        if not (key := KEY.match(data, position)):
+            return
+        try:
+            yield json.loads(key.group(1)), key.end()
+        except ValueError:
+            return
+        if scalar := _SCALAR.match(data, key.end()):
+            position = scalar.end()
+        elif data.startswith((b"{", b"["), key.end()) and (length := _length(data, key.end())):
+            position = key.end() + length
+        else:
+            return
+
+
+def _length(data: bytes, start: int) -> int | None:
+    stop = find_containers(data[start + 1 :]).stop
+    return None if stop is None else stop + 2
+
+
+def first_fields(data: bytes, start: int) -> tuple[str, ...]:
+    """The keys of the first object in an array. Empty for any other value."""
+    opening = _FIRST_OBJECT.match(data, start)
+    return tuple(key for key, _ in members(data, opening.end())) if opening else ()

@@ -1,24 +1,35 @@
-"""JSON Lines."""
+"""JSON Lines: a record on each line, or a page of records as an API returns it."""
 
 import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tokenloom.transforms.core.records import RawRecords
-from tokenloom.transforms.core.rejects import Rejected
-from tokenloom.transforms.readers.format import Detected, FileStart
+from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.readers.cuts import LineFormat
+from tokenloom.transforms.readers.format import Detected, FileStart, count_familiar, names_a_speaker
 from tokenloom.transforms.readers.formats.json_records import decode_record, decode_spans
-from tokenloom.transforms.readers.formats.json_scan import find_byte, find_containers
-from tokenloom.transforms.readers.lines import LineFormat
+from tokenloom.transforms.readers.formats.json_scan import (
+    find_byte,
+    find_containers,
+    first_fields,
+    members,
+)
 from tokenloom.transforms.readers.settings import Limits
 
-SUFFIXES = (".jsonl", ".ndjson", ".jsonlines", ".json")
+_LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
+SUFFIXES = (*_LINE_SUFFIXES, ".json")
 _OBJECT_LINE = re.compile(rb'\{\s*".*\}\s*')
-_MESSAGES_LINE = re.compile(rb'\[\s*\{\s*"(role|from|content)"\s*:.*\]\s*')
+_ARRAY_LINE = re.compile(rb'\[\s*\{\s*".*\]\s*')
+_PAGE_KEYS = {"data", "results", "items", "records", "rows", "entries", "value", "values"}
+_PAGING = re.compile(
+    r"(?i).*(next|prev|cursor|page|paging|pagination|total|count|more|offset|limit|links).*"
+    r"|meta|object|status|ok|success|url|first_id|last_id|@odata\..*"
+)
 _PADDING = b", \t\r"
 
 
@@ -36,19 +47,46 @@ class JsonLines(LineFormat):
         return decode_spans(data, spans, filled + 1, len(ends), limits, _recover)
 
 
+@dataclass(frozen=True)
+class JsonPages(LineFormat):
+    """Lines such as {"data": [...], "next": "..."}. The records of a page share its line."""
+
+    key: str
+
+    def parse(self, data: bytes, limits: Limits) -> RawRecords:
+        pages = JsonLines().parse(data, limits)
+        records = replace(pages, values=[], lines=[])
+        for page, line in zip(pages.values, pages.lines, strict=True):
+            items = page.get(self.key)
+            # A line of another kind stays one record, so that nothing in it is lost.
+            for item in items if isinstance(items, list) and not count_familiar(page) else [page]:
+                if isinstance(item, dict):
+                    records.values.append(item)
+                    records.lines.append(line)
+                else:
+                    detail = "An item of this page is not an object with fields."
+                    records.rejects.append(Rejected(Reason.NOT_AN_OBJECT, detail).at(line))
+        records.rejects.sort(key=lambda reject: reject.line)
+        return records
+
+
 def _recover(line: bytes) -> Iterator[dict[str, Any] | Rejected]:
     line = line.removeprefix(codecs.BOM_UTF8).strip(_PADDING)
     if not line.decode(errors="replace").strip():
         return
     outcome = decode_record(line)
-    if isinstance(outcome, Rejected) and (parts := _joined_objects(line)):
+    if isinstance(outcome, Rejected) and (parts := _joined_objects(line, outcome)):
         yield from map(decode_record, parts)
     else:
         yield outcome
 
 
-def _joined_objects(line: bytes) -> list[bytes]:
+def _joined_objects(line: bytes, fault: Rejected) -> list[bytes]:
     """`cat` puts two records on a line when the first file has no last newline."""
+    # The scan costs several good lines, so it needs a sign: more after an object, or the same
+    # opening again.
+    if "extra data" not in fault.detail and line.find(line[: line.find(b":") + 1], 1) < 0:
+        return []
     if not re.search(rb"\}[\s,\xef\xbb\xbf]*\{", line):
         return []
     found = find_containers(line)
@@ -61,17 +99,39 @@ def _joined_objects(line: bytes) -> list[bytes]:
 def detect(sample: FileStart) -> Detected | None:
     """Most lines are whole objects, or the second is one and no part of the first."""
     lines = [line for line in sample.data.split(b"\n", 200)[:200] if line.strip()]
+    # Not an array of records, though it starts like one.
+    is_chat = lines and _ARRAY_LINE.fullmatch(lines[0]) and _are_turns(first_fields(lines[0], 0))
+    if is_chat and (len(lines) > 1 or sample.suffix in _LINE_SUFFIXES):
+        return Detected(JsonLines())
     if len(lines) < 2:
         return None
-    # Not an array of records, though it starts like one. Each line's reject says what to do.
-    if all(_MESSAGES_LINE.fullmatch(line) for line in lines[:2]):
-        return Detected(JsonLines())
     objects = [bool(_OBJECT_LINE.fullmatch(line)) for line in lines]
     is_continued = lines[0].rstrip().endswith((b"[", b"{", b","))
     starts_as_json = lines[0].startswith((b"[", b'{"'))
     if sum(objects) * 2 > len(lines) or (objects[1] and starts_as_json and not is_continued):
         return Detected(JsonLines())
     return None
+
+
+def _are_turns(fields: tuple[str, ...]) -> bool:
+    """A record can have a field "from" or "role" too, beside those of its layout."""
+    return names_a_speaker(fields) and not count_familiar(set(fields) - {"tools"})
+
+
+def detect_pages(sample: FileStart) -> Detected | None:
+    """The first of several lines has an array of records, and only keys about paging beside it."""
+    line, _, rest = sample.data.lstrip().partition(b"\n")
+    if not _OBJECT_LINE.fullmatch(line) or not rest.strip():
+        return None
+    keys = dict(members(line, 1))
+    others = [key for key in keys if not _PAGING.fullmatch(key)]
+    if len(others) != 1 or others[0] not in _PAGE_KEYS:
+        return None
+    fields = first_fields(line, keys[others[0]])
+    is_turn = names_a_speaker(fields) and count_familiar(fields) < 2
+    if not fields or is_turn or not (len(keys) > 1 or count_familiar(fields)):
+        return None
+    return Detected(JsonPages(others[0]))
 
 
 def detect_by_suffix(sample: FileStart) -> Detected | None:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Rejected
+from tokenloom.transforms.readers.cuts import LineFormat
 from tokenloom.transforms.readers.errors import decode_text, too_large
 from tokenloom.transforms.readers.format import Detected, FileStart
-from tokenloom.transforms.readers.lines import LineFormat
 from tokenloom.transforms.readers.settings import Limits
 
 

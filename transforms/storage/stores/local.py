@@ -14,6 +14,7 @@ from tokenloom.transforms.storage.urls import join
 
 TEMPORARY_SUFFIX = ".tmp"
 _LARGE = 1 << 20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class LocalStore:
@@ -111,6 +112,18 @@ def sync(path: str) -> None:
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def naming_full_disk(path: str, instead_of: str | None = None) -> Iterator[None]:
+    """Adds the path to the error of a full disk, which a write or a close raises without one."""
+    try:
+        yield
+    except OSError as error:
+        names = (error.filename, error.filename2)
+        if error.errno in _NO_ROOM and (not error.filename or (instead_of and instead_of in names)):
+            raise OSError(error.errno, os.strerror(error.errno), path) from None
+        raise
+
+
 def _raise_unless_missing(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         raise error
@@ -131,7 +144,8 @@ def _temporary_beside(path: str) -> Iterator[str]:
     os.makedirs(folder or ".", exist_ok=True)
     temporary = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}{TEMPORARY_SUFFIX}")
     try:
-        yield temporary
+        with naming_full_disk(path, instead_of=temporary):
+            yield temporary
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(temporary)

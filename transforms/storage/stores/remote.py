@@ -18,7 +18,7 @@ from tokenloom.transforms.storage.retries import (
     with_retries,
 )
 from tokenloom.transforms.storage.store import File, changed, check_unchanged, shown
-from tokenloom.transforms.storage.stores.local import TEMPORARY_SUFFIX
+from tokenloom.transforms.storage.stores.local import TEMPORARY_SUFFIX, naming_full_disk
 from tokenloom.transforms.storage.urls import join, protocol_of
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class RemoteStore:
     def create(self, url: str) -> Iterator[IO[bytes]]:
         # Kept on disk until it is whole, so that a failed upload can start again.
         with tempfile.NamedTemporaryFile(prefix="tokenloom-") as whole:
-            with open(whole.name, "wb") as opened:
+            with naming_full_disk(tempfile.gettempdir()), open(whole.name, "wb") as opened:
                 yield opened
             self._request("write", url, lambda: self._put(whole.name, url))
 
