@@ -44,6 +44,8 @@ def chat_pair(n):
 # For each kind: the task, the tokenizer, how many records, and the record of a number.
 KINDS = {
     "sft": ("sft", GPT2, 61, completion),
+    "even": ("sft", GPT2, 64, completion),
+    "prompt": ("prompt", SMOL, 4, lambda n: {"prompt": turns(prompt(n))}),
     "chat": ("sft", SMOL, 4, lambda n: {"prompt": turns(prompt(n)), "completion": said(n)}),
     "text": ("text", GPT2, 4, lambda n: {"text": prompt(n) + answer(n)}),
     "preference": (

@@ -41,6 +41,9 @@ class Runner(Protocol):
     def run(self, job: Job) -> None:
         """Returns when the job is done, or raises TokenloomError."""
 
+    def diagnose(self) -> str:
+        """For `tokenloom doctor`: checks what it can for free, and says what it found."""
+
     def close(self) -> None:
         """Ends whatever still runs."""
 

@@ -14,6 +14,7 @@ from tokenloom.transforms.core.errors import TokenloomError
 
 TESTED = "apache-beam 2.78 with grpcio 1.86"
 _OPTIONS = "apache_beam.options.pipeline_options"
+_DATAFLOW_CLIENT = "apache_beam.runners.dataflow.internal.apiclient:DataflowApplicationClient"
 _PORTABILITY = "apache_beam.runners.portability"
 
 
@@ -118,10 +119,7 @@ def mend_flinks_rest_client() -> None:
 @functools.cache
 def poll_dataflow_patiently() -> None:
     """Beam retries a 5xx while it polls, but gives a healthy job up at the first 429."""
-    client = _private(
-        "apache_beam.runners.dataflow.internal.apiclient:DataflowApplicationClient",
-        *("get_job", "list_messages"),
-    )
+    client = _private(_DATAFLOW_CLIENT, "get_job", "list_messages")
     patiently = _private("apache_beam.utils.retry:with_exponential_backoff")(
         num_retries=60,
         initial_delay_secs=1,
@@ -130,3 +128,11 @@ def poll_dataflow_patiently() -> None:
     )
     client.get_job = patiently(client.get_job)
     client.list_messages = patiently(client.list_messages)
+
+
+def list_dataflow_jobs(options: Any) -> None:
+    """Through the client that Beam would submit with, so with the same credentials."""
+    client = _private(_DATAFLOW_CLIENT)(options)
+    cloud = client.google_cloud_options
+    request = {"project_id": cloud.project, "location": cloud.region, "page_size": 1}
+    client._jobs_client.list_jobs(request=request, timeout=30)

@@ -185,3 +185,15 @@ def test_a_missing_library_is_named_with_its_extra(name):
     code = f"import sys; sys.modules['{name}'] = None; import tokenloom; tokenloom.{name}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert f'"{name}" extra' in done.stderr.splitlines()[-1]
+
+
+def test_a_reader_whose_version_was_removed_is_told_so(made, tmp_path):
+    for version in OLD, NEW:
+        shutil.copytree(made("sft", format="arrow"), tmp_path / version)
+    (tmp_path / "LATEST").write_text(OLD)
+    readers = pickle.loads(pickle.dumps(TokenDataset(tmp_path))), TokenStream(tmp_path)
+    (tmp_path / "LATEST").write_text(NEW)
+    shutil.rmtree(tmp_path / OLD)
+    for reader in readers:
+        with pytest.raises(TokenloomError, match=f"{OLD} is no longer in .*tokenloom pin"):
+            rows_of(reader)

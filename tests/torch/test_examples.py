@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.loading import compare
+from benchmarks.suites.loading import compare
 from tests.models import BERT, SMOL
 from tests.training import tiny, tokenizer_of
 

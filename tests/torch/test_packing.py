@@ -73,3 +73,30 @@ def test_packed_rows_that_lost_their_boundaries_are_refused(made):
     del row["seq_lengths"]
     with pytest.raises(UsageError, match=r"seq_lengths.*remove_unused_columns=False"):
         Collator.from_output(folder)([row])
+
+
+@pytest.mark.parametrize("options", [{}, {"pad_to_max_length": True}])
+@torch.no_grad()
+def test_a_flattened_batch_is_one_row_without_padding_and_has_the_same_loss(made, options):
+    folder, model = made("sft", pack=True, **options), tiny()
+    rows = [TokenDataset(folder)[index] for index in (-1, 0)]
+    collate = Collator.from_output(folder, flatten=True)
+    flat, lengths = collate(rows), torch.cat([row["seq_lengths"] for row in rows])
+
+    collate.check_packing(model)
+    assert flat["input_ids"].shape == (1, lengths.sum())
+    assert flat["cu_seq_lens_q"].tolist() == [0, *lengths.cumsum(0).tolist()]
+    expected = model(**Collator.from_output(folder)(rows)).loss.item()
+    assert model(**flat).loss.item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_linear_attention_needs_a_flat_batch_and_kernels_that_read_its_boundaries():
+    sizes = {"vocab_size": 32, "intermediate_size": 16, "num_key_value_heads": 2, "head_dim": 16}
+    heads = {f"linear_num_{kind}_heads": 2 for kind in ("key", "value")}
+    model = tiny(
+        "qwen3_5_text", layer_types=["linear_attention", "full_attention"], **sizes | heads
+    )
+    with pytest.raises(UsageError, match="flatten=True"):
+        Collator("sft", 0).check_packing(model)
+    with pytest.raises(UsageError, match=r"see each other.*flash-linear-attention"):
+        Collator("sft", 0, flatten=True).check_packing(model)

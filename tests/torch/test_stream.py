@@ -1,15 +1,17 @@
 import json
+import pickle
 import subprocess
 import sys
 from itertools import islice
 from types import SimpleNamespace
 
 import pytest
-from torch.utils.data import DataLoader
+from accelerate.data_loader import prepare_data_loader
+from torch.utils.data import DataLoader, IterableDataset
 
 from tests.training import stored
 from tokenloom import UsageError
-from tokenloom.torch import TokenStream
+from tokenloom.torch import TokenStream, _ranks
 
 
 def ids_of(rows):
@@ -25,7 +27,7 @@ def two_ranks(made, tmp_path_factory):
     if sys.platform != "linux":
         pytest.skip("forks ranks, and names Linux's loopback interface")
     folder = tmp_path_factory.mktemp("ranks")
-    command = [sys.executable, "-m", "tests.torch.two_ranks", made("sft"), folder]
+    command = [sys.executable, "-m", "tests.torch.two_ranks", made("sft"), made("even"), folder]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     seen = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
@@ -62,12 +64,26 @@ def test_a_plain_dataloader_gives_each_rank_the_same_share(two_ranks):
         assert sorted(seen["plain"]) == sorted(seen["epochs"][0])
 
 
-def test_accelerate_does_not_divide_the_rows_a_second_time(two_ranks):
-    # accelerate repeats rows to fill its last batches.
-    read = two_ranks.first["prepared"] + two_ranks.second["prepared"]
-    assert set(map(tuple, read)) == set(map(tuple, two_ranks.rows))
-    assert len(read) == 64
-    assert two_ranks.first["prepared_loader"] == two_ranks.first["epochs"][0]
+def test_two_ranks_see_each_row_exactly_once_by_every_way_of_loading(two_ranks, made):
+    rows = sorted(row["input_ids"] for row in stored(made("even")))
+    first, second = two_ranks.first["ways"], two_ranks.second["ways"]
+    assert (len(first), len(set(map(tuple, rows)))) == (19, 64)
+    assert [way for way in first if sorted(first[way] + second[way]) != rows] == []
+
+
+def test_a_spawned_worker_learns_that_accelerate_divides_the_rows(made, monkeypatch):
+    class Spawning(IterableDataset):
+        def __iter__(self):
+            yield pickle.dumps(TokenStream(made("sft"), rank=1, world_size=2))
+
+    monkeypatch.setattr(_ranks, "process_ranks", lambda: _ranks.Ranks(1, 2))
+    loader = DataLoader(Spawning(), collate_fn=list)
+    [[divided]] = prepare_data_loader(loader, num_processes=1, process_index=0)
+    [[alone]] = loader
+    monkeypatch.undo()
+    worker = SimpleNamespace(id=0, num_workers=1)
+    monkeypatch.setattr("tokenloom.torch._stream.get_worker_info", lambda: worker)
+    assert [len(list(pickle.loads(it))) for it in (divided, alone)] == [61, 30]
 
 
 def test_a_spawned_worker_follows_the_epoch(made):

@@ -10,9 +10,11 @@ from pathlib import Path
 import torch
 import torch.distributed as group
 from accelerate import Accelerator, DataLoaderConfiguration
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
+from transformers import Trainer, TrainingArguments
 
-from tokenloom.torch import Collator, TokenStream
+from tests.training import arguments
+from tokenloom.torch import Collator, TokenDataset, TokenStream
 
 
 def read(batches):
@@ -25,7 +27,50 @@ def read(batches):
     return rows
 
 
-def work(rank, output, folder):
+class Recorder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.batches = torch.nn.Parameter(torch.ones(())), []
+
+    def forward(self, input_ids, attention_mask, labels):
+        self.batches.append({"input_ids": input_ids, "attention_mask": attention_mask})
+        return {"loss": self.weight * 1}
+
+
+def ways_of_loading(rank, output, folder):
+    """Each documented way, with its batches of one epoch."""
+    # One width for all batches, which accelerate's dispatcher needs.
+    collate = Collator.from_output(output, pad_to_multiple_of=32)
+    dataset = TokenDataset(output, cache_dir=folder)
+
+    def loader(rows, **options):
+        return DataLoader(rows, 4, collate_fn=collate, **options)
+
+    def prepared(loader, dispatch=False):
+        settings = DataLoaderConfiguration(dispatch_batches=dispatch)
+        return Accelerator(cpu=True, dataloader_config=settings).prepare(loader)
+
+    def trained(rows):
+        model, whole = Recorder(), {"dispatch_batches": False}
+        args = arguments(TrainingArguments, folder, max_steps=8, accelerator_config=whole)
+        Trainer(model, args, collate, rows).train()
+        return model.batches
+
+    yield "dataset, sampler", loader(dataset, sampler=DistributedSampler(dataset))
+    yield "dataset, prepare", prepared(loader(dataset, shuffle=True))
+    for name, ranks in {"stream": {}, "ranked stream": {"rank": rank, "world_size": 2}}.items():
+        stream = TokenStream(output, **ranks)
+        yield f"{name}, loader", prepared(stream.loader(4))
+        for workers in 0, 2:
+            plain = loader(stream, num_workers=workers)
+            yield f"{name}, {workers} workers", plain
+            yield f"{name}, {workers} workers, prepare", prepared(plain)
+            yield f"{name}, {workers} workers, dispatch", prepared(plain, dispatch=True)
+        yield f"{name}, Trainer", trained(stream)
+    yield "dataset, Trainer", trained(dataset)
+
+
+def work(rank, output, even, folder):
     places = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}
     os.environ |= {name: str(value) for name, value in places.items()}
     stream, collate = TokenStream(output, window=2), Collator.from_output(output)
@@ -53,10 +98,7 @@ def work(rank, output, folder):
     plain = DataLoader(stream, 4, num_workers=2, collate_fn=collate)
     seen["plain"] = read(plain)
 
-    settings = DataLoaderConfiguration(dispatch_batches=False)
-    accelerator = Accelerator(cpu=True, dataloader_config=settings)
-    seen["prepared"] = read(accelerator.prepare(plain))
-    seen["prepared_loader"] = read(accelerator.prepare(stream.loader(4)))
+    seen["ways"] = {name: read(it) for name, it in ways_of_loading(rank, even, folder)}
     Path(folder, f"{rank}.json").write_text(json.dumps(seen))
     group.destroy_process_group()
 

@@ -1,8 +1,7 @@
-"""The folder of decoded shards, which loses those that nobody has used for some days.
+"""The cache of decoded shards. Those that nobody has opened for three days are removed.
 
-Each split has a folder, where `datasets` also leaves what it makes of the rows. Its *claim* is an
-empty file, dated by the last opening and locked until that process ends. Versions share equal
-shards as hard links.
+Each split has a folder, where `datasets` also keeps its own cache files. An empty file in it is
+touched on opening and stays locked until that process ends. Versions share shards as hard links.
 """
 
 import contextlib
@@ -28,7 +27,7 @@ _CLAIM = "tokenloom.claim"
 _held: dict[Path, IO[str]] = {}
 
 
-def claim_places(shards: Sequence[Shard], cache: str | os.PathLike[str] | None) -> list[str]:
+def cached_paths(shards: Sequence[Shard], cache: str | os.PathLike[str] | None) -> list[str]:
     """The path of each shard's decoded copy, which may not be there yet."""
     root = Path(cache).expanduser().absolute() if cache else cache_folder("shards")
     # The manifest is not trusted with a file's name.
@@ -40,7 +39,7 @@ def claim_places(shards: Sequence[Shard], cache: str | os.PathLike[str] | None) 
         _hold(folder)
         others = [claim.parent for claim in root.glob(f"*/{_CLAIM}") if claim.parent != folder]
         _share(set(names), others, folder)
-        for other in filter(_has_lapsed, others):
+        for other in filter(_has_expired, others):
             shutil.rmtree(other, ignore_errors=True)
     return [str(folder / name) for name in names]
 
@@ -61,7 +60,7 @@ def _share(names: set[str], others: list[Path], folder: Path) -> None:
             Storage().link(str(other / name), str(folder / name))
 
 
-def _has_lapsed(folder: Path) -> bool:
+def _has_expired(folder: Path) -> bool:
     try:
         with (folder / _CLAIM).open("a") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

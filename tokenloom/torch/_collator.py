@@ -9,8 +9,14 @@ import torch
 
 from tokenloom.pipeline.output.folder import Output
 from tokenloom.torch._batch import Batch
-from tokenloom.torch._packing import PROBE, boundaries, check_isolation
-from tokenloom.torch._padding import ColumnLayout, PaddingRows, gather
+from tokenloom.torch._packing import (
+    PROBE,
+    boundaries,
+    check_isolation,
+    flattened,
+    has_linear_attention,
+)
+from tokenloom.torch._padding import ColumnLayout, RowList, gather
 from tokenloom.torch._rows import PackedRow
 from tokenloom.torch._split import Folder, StorageOptions
 from tokenloom.transforms.core.choices import Task
@@ -25,6 +31,7 @@ class Collator:
     """Pads to the longest row of a batch, by position and never by id.
 
     The batch holds what a model takes. `keep` names other columns to pass on, as plain lists.
+    `flatten` joins the packed rows of a batch into one, as linear attention needs.
     """
 
     task: str
@@ -34,6 +41,7 @@ class Collator:
     padding_side: Literal["left", "right"] = "right"
     pad_to_multiple_of: int | None = None
     keep: Sequence[str] = ()
+    flatten: bool = False
 
     @classmethod
     def from_output(
@@ -43,6 +51,7 @@ class Collator:
         padding_side: Literal["left", "right"] = "right",
         pad_to_multiple_of: int | None = None,
         keep: Sequence[str] = (),
+        flatten: bool = False,
         storage_options: StorageOptions | None = None,
     ) -> "Collator":
         """The task, the pad id and the packing come from the manifest."""
@@ -52,6 +61,7 @@ class Collator:
             padding_side=padding_side,
             pad_to_multiple_of=pad_to_multiple_of,
             keep=keep,
+            flatten=flatten,
         )
 
     def __post_init__(self) -> None:
@@ -65,7 +75,7 @@ class Collator:
         if isinstance(self.keep, str):
             raise UsageError(f"keep takes a list, as in keep=[{self.keep!r}].")
 
-    def __call__(self, rows: PaddingRows) -> Batch:
+    def __call__(self, rows: RowList) -> Batch:
         try:
             columns = self._columns(rows)
             kept = {name: [row[name] for row in rows] for name in self.keep}
@@ -82,14 +92,22 @@ class Collator:
 
     def check_packing(self, model: torch.nn.Module) -> None:
         """Runs the model on two tiny packed rows, and raises if their examples see each other."""
-        probe = Collator(Task.SFT, self.pad_id, packed=True)(PROBE)
+        if has_linear_attention(model) and not self.flatten:
+            raise UsageError(
+                f"{type(model).__name__} has linear attention, whose kernels take packed examples "
+                "only in a batch of one row. Make the Collator with flatten=True."
+            )
+        probe = Collator(Task.SFT, self.pad_id, packed=True, flatten=self.flatten)(PROBE)
         check_isolation(model, probe.to(next(model.parameters()).device))
 
-    def _columns(self, rows: PaddingRows) -> dict[str, Any]:
+    def _columns(self, rows: RowList) -> dict[str, Any]:
         match self.task:
             case Task.PREFERENCE:
                 prompt, _ = self._inputs(rows, "prompt_", left=True)
                 return prompt | self._causal(rows, "chosen_") | self._causal(rows, "rejected_")
+            case Task.PROMPT:
+                # Generation goes on from the last slot.
+                return self._inputs(rows, "", left=True)[0]
             case Task.KTO:
                 return self._causal(rows) | {"label": np.array([bool(r["label"]) for r in rows])}
             case Task.CLASSIFY:
@@ -107,19 +125,19 @@ class Collator:
     def _left(self) -> bool:
         return self.padding_side == "left"
 
-    def _ids(self, rows: PaddingRows, prefix: str, left: bool) -> tuple[Array, ColumnLayout]:
+    def _ids(self, rows: RowList, prefix: str, left: bool) -> tuple[Array, ColumnLayout]:
         ids, mask = gather(rows, f"{prefix}input_ids"), f"{prefix}attention_mask"
         masks = gather(rows, mask) if mask in rows[0] else []
         layout = ColumnLayout.of(ids, masks, left, self.pad_to_multiple_of or 1)
         return layout.place(ids, self.pad_id), layout
 
     def _inputs(
-        self, rows: PaddingRows, prefix: str, left: bool
+        self, rows: RowList, prefix: str, left: bool
     ) -> tuple[dict[str, Any], ColumnLayout]:
         ids, layout = self._ids(rows, prefix, left)
         return {f"{prefix}input_ids": ids, f"{prefix}attention_mask": layout.mask()}, layout
 
-    def _causal(self, rows: PaddingRows, prefix: str = "") -> dict[str, Any]:
+    def _causal(self, rows: RowList, prefix: str = "") -> dict[str, Any]:
         batch, layout = self._inputs(rows, prefix, self._left)
         labels = batch[f"{prefix}labels"] = layout.place(gather(rows, f"{prefix}labels"), IGNORED)
         if self._left:
@@ -128,15 +146,17 @@ class Collator:
             labels[:, 1:][batch[f"{prefix}attention_mask"][:, :-1] == 0] = IGNORED
         return batch
 
-    def _packed(self, rows: PaddingRows) -> dict[str, Any]:
+    def _packed(self, rows: RowList) -> dict[str, Any]:
         rows = [row.data if isinstance(row, PackedRow) else row for row in rows]
+        if self.flatten:
+            rows = [flattened(rows)]
         ids, layout = self._ids(rows, "", self._left)
         apart = boundaries(gather(rows, "seq_lengths"), layout)
         labels = layout.place(gather(rows, "labels"), IGNORED)
         labels.put(apart["cu_seq_lens_q"][:-1], IGNORED)
         return {"input_ids": ids, "labels": labels, **apart}
 
-    def _classify(self, rows: PaddingRows) -> dict[str, Any]:
+    def _classify(self, rows: RowList) -> dict[str, Any]:
         batch, layout = self._inputs(rows, "", self._left)
         if "token_type_ids" in rows[0]:
             if self._left:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokenloom.torch._padding import ColumnLayout
+from tokenloom.torch._padding import ColumnLayout, RowList, gather
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.core.ragged import Array
 
@@ -33,6 +33,22 @@ def boundaries(packs: list[Array], layout: ColumnLayout) -> dict[str, Any]:
     }
 
 
+def flattened(rows: RowList) -> dict[str, Array]:
+    """Packed rows as one, without the padding that they were stored with."""
+    names = {"input_ids", "labels", "seq_lengths", *({"attention_mask"} & rows[0].keys())}
+    joined = {name: np.concatenate(gather(rows, name)) for name in names}
+    if "attention_mask" in joined:
+        real = joined.pop("attention_mask") != 0
+        joined |= {name: joined[name][real] for name in ("input_ids", "labels")}
+    return joined
+
+
+def has_linear_attention(model: torch.nn.Module) -> bool:
+    config: Any = getattr(model, "config", None)
+    text = getattr(config, "text_config", config)
+    return "linear_attention" in (getattr(text, "layer_types", None) or ())
+
+
 # The same second example behind two different first ones.
 PROBE = [
     {"input_ids": ids, "labels": ids, "seq_lengths": [8, 3]}
@@ -49,10 +65,12 @@ def check_isolation(model: torch.nn.Module, probe: dict[str, Any]) -> None:
     finally:
         for module, training in modes.items():
             module.training = training
-    one, other = logits[:, 8:11].float()
+    one, other = logits.reshape(2, 11, -1)[:, 8:].float()
     rounding = max(1e-5, 2 * torch.finfo(next(model.parameters()).dtype).eps)
     if (one - other).norm() > rounding * one.norm():
+        kernels = ", or install flash-linear-attention and causal-conv1d"
         raise UsageError(
             f"In {type(model).__name__}, packed examples see each other: it ignores their "
-            "boundaries. Train it on an output made without --pack."
+            "boundaries. Train it on an output made without --pack"
+            f"{kernels if has_linear_attention(model) else ''}."
         )

@@ -1,4 +1,4 @@
-"""Lists of unequal length to a rectangle."""
+"""Pads lists of unequal length into a rectangle."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,18 +9,18 @@ import torch
 
 from tokenloom.transforms.core.ragged import Array
 
-PaddingRows = Sequence[Mapping[str, Any]]
+RowList = Sequence[Mapping[str, Any]]
 
 
-def gather(rows: PaddingRows, column: str) -> list[Array]:
-    """From tensors, arrays or lists."""
+def gather(rows: RowList, column: str) -> list[Array]:
+    """One column as NumPy arrays, from tensors, arrays or lists."""
     values = (row[column] for row in rows)
     return [v.numpy() if isinstance(v, torch.Tensor) else np.asarray(v) for v in values]
 
 
 @dataclass(frozen=True)
 class ColumnLayout:
-    """Where the real tokens of some rows go. Padding that they were stored with is laid anew."""
+    """Where each row's real tokens go in a batch. Padding that a row was stored with is dropped."""
 
     width: int
     spans: list[slice]

@@ -1,6 +1,6 @@
 """This process's place among those that train together."""
 
-import sys
+import traceback
 from typing import NamedTuple
 
 import torch.distributed
@@ -11,8 +11,6 @@ from tokenloom.transforms.core.errors import UsageError
 class Ranks(NamedTuple):
     rank: int
     world_size: int
-    # accelerate, and so `Trainer`, wants an iterable dataset whole, and deals it out by itself.
-    under_accelerate: bool = False
 
 
 ALONE = Ranks(0, 1)
@@ -22,9 +20,17 @@ def process_ranks() -> Ranks:
     group = torch.distributed
     if not (group.is_available() and group.is_initialized() and group.get_world_size() > 1):
         return ALONE
-    accelerate = sys.modules.get("accelerate.state")
-    under_accelerate = accelerate is not None and accelerate.is_initialized()
-    return Ranks(group.get_rank(), group.get_world_size(), under_accelerate)
+    return Ranks(group.get_rank(), group.get_world_size())
+
+
+def is_divided_by_accelerate() -> bool:
+    """Whether the caller is a loader that accelerate, or so `Trainer`, divides among the ranks.
+
+    `prepare` tells a dataset nothing, and a script may also read one without it. So only the call
+    stack shows it. A forked worker inherits that stack.
+    """
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return process_ranks() != ALONE and "accelerate.data_loader" in callers
 
 
 def given_ranks(rank: int | None, world_size: int | None) -> Ranks | None:

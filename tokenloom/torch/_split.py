@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 from filelock import FileLock
 
-from tokenloom.pipeline.output.folder import Output
+from tokenloom.pipeline.output.folder import Output, removed_version
 from tokenloom.pipeline.output.manifest import Shard
-from tokenloom.torch._cache import claim_places
+from tokenloom.torch._cache import cached_paths
 from tokenloom.transforms.core.choices import Profile
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.profiles import from_profile
@@ -37,7 +37,7 @@ class Split:
             names = ", ".join(sorted({shard.split for shard in output.manifest.shards}))
             raise UsageError(
                 f'{redact(output.folder)} has no split "{name}", only {names}. '
-                "--validation-fraction makes a validation split."
+                "--split or --validation-fraction makes another."
             )
         return cls(output, shards)
 
@@ -61,7 +61,7 @@ class Split:
         """Arrow files to map: the shards themselves, or copies decoded once for all runs."""
         if self._maps_in_place:
             return [self.output.url(shard.path) for shard in self.shards]
-        paths = claim_places(self.shards, cache)
+        paths = cached_paths(self.shards, cache)
         with ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
             list(pool.map(self._decode, self.shards, paths))
         return paths
@@ -92,7 +92,7 @@ class Split:
                     _write(self.read(shard), path)
 
     def _gone(self, shard: Shard) -> TokenloomError:
-        return TokenloomError(
+        return removed_version(self.output.folder, self.output.storage) or TokenloomError(
             f"{redact(self.output.url(shard.path))} is gone. If a later run replaced it, open the "
             "output again. `tokenloom refresh` writes new versions beside the one in use."
         )

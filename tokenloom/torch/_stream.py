@@ -10,7 +10,13 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from tokenloom.torch._collator import Collator, collator_settings
 from tokenloom.torch._order import Order
-from tokenloom.torch._ranks import ALONE, Ranks, given_ranks, process_ranks
+from tokenloom.torch._ranks import (
+    ALONE,
+    Ranks,
+    given_ranks,
+    is_divided_by_accelerate,
+    process_ranks,
+)
 from tokenloom.torch._rows import Row, Rows
 from tokenloom.torch._split import Folder, Split, StorageOptions
 from tokenloom.transforms.core.errors import UsageError
@@ -52,7 +58,7 @@ class TokenStream(IterableDataset[Row]):
         self._split = Split.open(output, split, storage_options)
         self._shuffle, self._seed, self._window = shuffle, seed, window
         self._given_ranks = given_ranks(rank, world_size)
-        self._parent_ranks = ALONE
+        self._parent_ranks, self._parent_divides = ALONE, False
         self._shared = torch.zeros(3, dtype=torch.int64).share_memory_()
         self._used = 0
 
@@ -87,11 +93,11 @@ class TokenStream(IterableDataset[Row]):
         if self._shared[_UNCOUNTED] or get_worker_info():
             raise UsageError(_NEEDS_LOADER)
         place = {"folder": redact(self.folder), "epoch": self.epoch, "rows": self._used}
-        return place | self._what_orders_rows()
+        return place | self._order_settings()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from there, with any batch size and number of workers."""
-        for name, value in self._what_orders_rows().items():
+        for name, value in self._order_settings().items():
             if state[name] == value:
                 continue
             if name == "shards":
@@ -106,17 +112,20 @@ class TokenStream(IterableDataset[Row]):
         self._move_to(state["epoch"], state["rows"])
 
     def __iter__(self) -> Iterator[Row]:
-        ranks = self._ranks()
-        if not (get_worker_info() or ranks.under_accelerate):
-            return self._counted(self._read(ranks, 1), 1)
+        in_worker = get_worker_info() is not None
+        is_divided = is_divided_by_accelerate() or (in_worker and self._parent_divides)
+        if not (in_worker or is_divided):
+            return self._counted(self._read(self._ranks(), 1), 1)
         if self._shared[_START]:
             raise UsageError(_NEEDS_LOADER)
         self._shared[_UNCOUNTED] = 1
-        return self._read(ALONE if ranks.under_accelerate else ranks, 1)
+        # Divided here as well, a rank would train on only a share of its share.
+        return self._read(ALONE if is_divided else self._ranks(), 1)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker has no process group to ask.
-        return self.__dict__ | {"_parent_ranks": self._ranks()}
+        # A spawned worker has neither the process group nor the call stack.
+        parent = {"_parent_ranks": self._ranks(), "_parent_divides": is_divided_by_accelerate()}
+        return self.__dict__ | parent
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state
@@ -139,7 +148,7 @@ class TokenStream(IterableDataset[Row]):
             epoch=self.epoch,
         )
 
-    def _what_orders_rows(self) -> dict[str, Any]:
+    def _order_settings(self) -> dict[str, Any]:
         return {
             "shards": fingerprint([shard.sha256 for shard in self._split.shards]),
             "shuffle": self._shuffle,

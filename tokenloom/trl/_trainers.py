@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
-class _HonouringLabels:
+class _LabelMaskingCollator:
     """Runs TRL's collator, then takes the loss off the tokens that our labels leave out."""
 
     collate: Collate
@@ -41,11 +41,11 @@ class _HonouringLabels:
         return batch
 
 
-class _TakesOurRows:
+class _PretokenizedMixin:
     _task: ClassVar[Task]
     _masks: ClassVar[Mapping[str, tuple[str, ...]]]
     # One of these sets of columns is in the task's rows, whatever their profile.
-    _signs: ClassVar[tuple[set[str], ...]]
+    _column_sets: ClassVar[tuple[set[str], ...]]
     _signature_columns: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -62,12 +62,12 @@ class _TakesOurRows:
 
     @data_collator.setter
     def data_collator(self, collate: Any) -> None:
-        if isinstance(collate, _HonouringLabels):
+        if isinstance(collate, _LabelMaskingCollator):
             collate = collate.collate
         if getattr(collate, "max_length", None) is not None:
             collate = copy.copy(collate)
             collate.max_length = None
-        self._collator = _HonouringLabels(collate, self._masks)
+        self._collator = _LabelMaskingCollator(collate, self._masks)
 
     def _set_signature_columns_if_needed(self) -> None:
         super()._set_signature_columns_if_needed()  # type: ignore[misc]
@@ -90,7 +90,7 @@ class _TakesOurRows:
         columns = _columns(dataset)
         if next(iter(self._masks.values()))[0] in columns:
             return dataset
-        if not any(sign.issubset(columns) for sign in self._signs):
+        if not any(names.issubset(columns) for names in self._column_sets):
             raise UsageError(
                 f"{type(self).__name__} takes the rows of `tokenloom run --task {self._task}`, "
                 f"and these have the columns {', '.join(columns)}. For text, use TRL's own trainer."
@@ -98,15 +98,15 @@ class _TakesOurRows:
         return _mapped(dataset, split_rows, _ROWS_AT_ONCE, task=self._task)
 
 
-class DPOTrainer(_TakesOurRows, dpo_trainer.DPOTrainer):
+class DPOTrainer(_PretokenizedMixin, dpo_trainer.DPOTrainer):
     """`trl.DPOTrainer`, for the rows of a preference output. It ignores `max_length`."""
 
     _task = Task.PREFERENCE
     _masks = {"completion_mask": ("chosen_trained", "rejected_trained")}
-    _signs = ({"prompt_input_ids", "chosen_labels"}, {"prompt_length", "chosen_labels"})
+    _column_sets = ({"prompt_input_ids", "chosen_labels"}, {"prompt_length", "chosen_labels"})
 
 
-class KTOTrainer(_TakesOurRows, kto_trainer.KTOTrainer):
+class KTOTrainer(_PretokenizedMixin, kto_trainer.KTOTrainer):
     """`trl.KTOTrainer`, for the rows of a kto output. `max_length` cuts only the KL term's rows."""
 
     _task = Task.KTO
@@ -114,7 +114,7 @@ class KTOTrainer(_TakesOurRows, kto_trainer.KTOTrainer):
         "completion_mask": ("completion_trained",),
         "KL_completion_mask": ("KL_completion_trained",),
     }
-    _signs = ({"labels", "label"}, {"labels", "kto_tags"})
+    _column_sets = ({"labels", "label"}, {"labels", "kto_tags"})
 
     def _prepare_dataset(
         self, dataset: Any, processing_class: Any, args: Any, dataset_name: str

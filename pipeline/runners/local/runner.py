@@ -95,6 +95,11 @@ class LocalRunner:
                     raise TokenloomError(death_message(status))
                 time.sleep(_POLL_SECONDS)
 
+    def diagnose(self) -> str:
+        with contextlib.closing(self):
+            self.run(empty := Job("Starting", _empty_graph))
+        return f"The local engine starts, with {self._workers_for(empty)} of this machine's cores."
+
     def close(self) -> None:
         if self._engine and self._engine.stdin:
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -119,6 +124,10 @@ class LocalRunner:
                     return True
                 self._progress.advance(event.bytes_found, event.bytes_done)
         return False
+
+
+def _empty_graph(pipeline: object, workers: int | None) -> None:
+    pass
 
 
 def start_method() -> str:

@@ -63,6 +63,14 @@ class RemoteRunner:
                     raise
                 raise TokenloomError(in_one_line(error, self._engine.name)) from None
 
+    def diagnose(self) -> str:
+        with quiet_beam():
+            self._engine.reach_dataflow()
+        return (
+            f"The options fit {self._engine.name}. Only a job shows whether its workers start, "
+            "and may read the input and write the output."
+        )
+
     def close(self) -> None:
         pass
 

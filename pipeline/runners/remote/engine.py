@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 import requests
-from apache_beam.options.pipeline_options import StandardOptions
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 from apache_beam.runners.runner import create_runner
 
 from tokenloom.pipeline.options import beam_flags
@@ -29,6 +29,7 @@ _SECRET_VERSION = re.compile("projects/[^/]+/secrets/[^/]+/versions/[^/]+")
 
 class Engine:
     def __init__(self, flags: Sequence[str]) -> None:
+        self._flags = list(flags)
         self._options = beam_flags.parse(flags)
         runner: str = self._options.runner
         self.name = runner.rpartition(".")[2].lower().removesuffix("runner").capitalize()
@@ -83,6 +84,19 @@ class Engine:
                 raise TokenloomError(
                     f"No job server answers at {endpoint}. Check --job_endpoint, and that it runs."
                 ) from None
+
+    def reach_dataflow(self) -> None:
+        """Lists a page of the project's jobs, which takes credentials and the enabled API."""
+        if self.name != "Dataflow":
+            return
+        try:
+            patches.list_dataflow_jobs(PipelineOptions(self._flags))
+        except Exception as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise TokenloomError(
+                f"Dataflow does not list the jobs of {self._options.project}: {cause}. Check the "
+                "credentials, the role roles/dataflow.developer, and that the API is enabled."
+            ) from None
 
     def _mistakes(self, urls: Iterable[str]) -> Iterator[str]:
         options = self._options

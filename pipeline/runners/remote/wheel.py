@@ -12,7 +12,6 @@ import importlib.util
 import io
 import os
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -33,7 +32,7 @@ def write_wheel(folder: str, with_requirements: bool) -> str:
         metadata += [f"Requires-Dist: {name}=={it}" for name, it in worker_libraries().items()]
 
     info = f"tokenloom-{version}.dist-info"
-    files = dict(package_files())
+    files = package_files()
     files[f"{info}/METADATA"] = "\n".join([*metadata, ""]).encode()
     files[f"{info}/WHEEL"] = _WHEEL.encode()
     files[f"{info}/RECORD"] = _record(files, f"{info}/RECORD")
@@ -56,7 +55,9 @@ def worker_libraries() -> dict[str, str]:
     return {name: version for name in used if (version := installed_version(name))}
 
 
-def package_files() -> Iterator[tuple[str, bytes]]:
+def package_files() -> dict[str, bytes]:
+    """By their paths in a wheel."""
+    files = {}
     for package in ("tokenloom", *(f"tokenloom.{name}" for name in _SUBPACKAGES)):
         spec = importlib.util.find_spec(package)
         assert spec and spec.origin
@@ -66,7 +67,8 @@ def package_files() -> Iterator[tuple[str, bytes]]:
             for path in (Path(folder, name) for name in sorted(names) if name[0] != "."):
                 if path.relative_to(root).as_posix() not in _SUBPACKAGES:
                     inside = Path(*package.split("."), path.relative_to(root))
-                    yield inside.as_posix(), path.read_bytes()
+                    files[inside.as_posix()] = path.read_bytes()
+    return files
 
 
 def _record(files: dict[str, bytes], own_name: str) -> bytes:

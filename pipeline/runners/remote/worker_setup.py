@@ -64,8 +64,8 @@ def _version_of(name: str) -> str | None:
         return platform.python_version().rpartition(".")[0]
     if name == "tokenloom":
         # By its source, since the version number stays the same between releases.
-        rules = (data for path, data in package_files() if path.endswith(".py"))
-        return hashlib.sha256(b"".join(rules)).hexdigest()[:12]
+        sources = (data for path, data in sorted(package_files().items()) if path.endswith(".py"))
+        return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
     return installed_version(name)
 
 

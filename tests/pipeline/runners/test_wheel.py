@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[3]
 REPACK = """
 import sys
 sys.path.insert(0, sys.argv[1])
-from tokenloom.pipeline.remote import wheel
+from tokenloom.pipeline.runners.remote import wheel
 assert wheel.__file__.startswith(sys.argv[1])
 print(wheel.write_wheel(sys.argv[2], with_requirements=False))
 """
