@@ -1,4 +1,4 @@
-"""An output that is made, and not yet published."""
+"""A draft: the shards, statistics and rejects of an output that is not yet published."""
 
 import hashlib
 import posixpath
@@ -46,7 +46,7 @@ class Draft:
 
 
 def source_names(inputs: list[Input]) -> dict[int, str]:
-    """Each input's name in the statistics: its source, its file, or among many, its folder."""
+    """Each input's name in stats.json: its source or file. Many files go by their folders."""
     distinct = {input.position: input for input in inputs}.values()
     are_many = sum(len(input.files) for input in distinct) > MOST_FILES_APART
 
@@ -78,7 +78,7 @@ def stats_of(
 
 
 def write_rejects(rejects: Iterable[Reject], storage: Storage, url: str) -> str:
-    """Gives the file's SHA-256."""
+    """Writes rejects.jsonl, and returns its SHA-256."""
     checksum = hashlib.sha256()
     with storage.create(url) as file:
         for reject in rejects:

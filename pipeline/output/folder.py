@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import msgspec
@@ -22,19 +23,20 @@ CARD = "README.md"
 STATS = "stats.json"
 REJECTS = "rejects/rejects.jsonl"
 TOKENIZER = "tokenizer"
+ORIGINS = "origins"
 LATEST = "LATEST"
 VERSION_NAME = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z")
 
 
 class NoOutput(TokenloomError):
-    pass
+    """The folder has no manifest."""
 
 
 class DamagedOutput(TokenloomError):
-    pass
+    """Its manifest or its statistics cannot be decoded."""
 
 
-class _Versioned(msgspec.Struct):
+class _FormatVersion(msgspec.Struct):
     format_version: int
 
 
@@ -57,13 +59,13 @@ class Output:
             if version:
                 raise NoOutput(
                     f"{LATEST} names {redact(url)}, which has no {MANIFEST}. "
-                    f"Run tokenloom refresh, or write another version's name into {LATEST}."
+                    "Run tokenloom refresh, or tokenloom rollback to go back to another version."
                 ) from None
             raise removed_version(url, storage) or NoOutput(
                 f"{redact(url)} has no {MANIFEST}, so it is not a finished output. "
                 "Name the folder that a run wrote with --output."
             ) from None
-        found = _decode(data, _Versioned, join(url, MANIFEST)).format_version
+        found = _decode(data, _FormatVersion, join(url, MANIFEST)).format_version
         if found > FORMAT_VERSION:
             raise TokenloomError(
                 f"{redact(url)} has format version {found}, and this tokenloom reads up to "
@@ -71,13 +73,20 @@ class Output:
             )
         return cls(url, _decode(data, Manifest, join(url, MANIFEST)), storage)
 
+    @cached_property
+    def _checksums(self) -> dict[str, str]:
+        return self.manifest.checksums
+
     def url(self, path: str) -> str:
         return join(self.folder, path)
 
     def read(self, path: str) -> bytes:
-        """One of the manifest's `files`, and never another run's under the same name."""
-        data = self.storage.read(self.url(path))
-        if hashlib.sha256(data).hexdigest() != self.manifest.files.get(path):
+        """A file or a shard that the manifest lists, checked against its checksum."""
+        try:
+            data = self.storage.read(self.url(path))
+        except FileNotFoundError as error:
+            raise removed_version(self.folder, self.storage) or error from None
+        if hashlib.sha256(data).hexdigest() != self._checksums.get(path):
             raise TokenloomError(
                 f"{redact(self.url(path))} is not the file that the manifest describes. It was "
                 "changed, or a run is publishing or was killed while it did. Run the job again."
@@ -101,7 +110,7 @@ def latest_version(root: str, storage: Storage) -> str | None:
     if not VERSION_NAME.fullmatch(name):
         raise TokenloomError(
             f"{redact(join(root, LATEST))} does not name a version. "
-            "Write the name of one of the dated folders beside it there."
+            "Run `tokenloom rollback DIR VERSION` with one of the dated folders beside it."
         )
     return name
 

@@ -1,8 +1,8 @@
-"""Keeps two runs out of one output, and does not outlive a dead owner for long."""
+"""The lock that keeps two runs out of one output: a file lock on a disk, a lease in a bucket."""
 
 import contextlib
-import fcntl
 import os
+import random
 import socket
 import threading
 import time
@@ -16,90 +16,100 @@ from tokenloom.transforms.storage import Storage, is_local, redact
 
 RENEW_SECONDS = 15.0
 EXPIRY_SECONDS = 120.0
+_RENEWAL = ".renewed"
 _now = time.time
 
 
 class _Lease(msgspec.Struct):
-    token: str
     owner: str
     renewed_at: float
 
 
 def locked(url: str, storage: Storage) -> contextlib.AbstractContextManager[Callable[[], None]]:
-    """Gives a function that raises if the lock has been lost since."""
+    """Holds the lock, and yields a function that raises if it has been lost since."""
     return _file_lock(url) if is_local(url) else _leased(url, storage)
 
 
 @contextlib.contextmanager
 def _file_lock(path: str) -> Iterator[Callable[[], None]]:
-    """The kernel frees it when its process ends, however that happens."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TokenloomError(f"Another run holds {path}. Wait until it has finished.") from None
+    """The kernel frees it when its process ends, and `filelock` drops it in a forked child."""
+    import filelock
+
+    try:
+        held = filelock.FileLock(path, blocking=False, preserve_lock_file=True).acquire()
+    except filelock.Timeout:
+        raise TokenloomError(f"Another run holds {path}. Wait until it has finished.") from None
+    with held:
         yield lambda: None
 
 
 @contextlib.contextmanager
 def _leased(url: str, storage: Storage) -> Iterator[Callable[[], None]]:
-    token = uuid.uuid4().hex
+    """A run writes the lease URL.TOKEN, and holds the lock if it then finds no other live one.
+
+    A lease is written once, and renewed in a second file. Both have names that no other run uses,
+    so a late renewal or release cannot touch a successor's lease, or revive one that was removed.
+    """
+    ours = f"{url}.{uuid.uuid4().hex}"
     owner = f"process {os.getpid()} on {socket.gethostname()}"
     released = threading.Event()
 
-    def lease() -> bytes:
-        return msgspec.json.encode(_Lease(token, owner, _now()))
-
-    def is_ours() -> bool:
-        holder = _holder(url, storage)
-        return holder is not None and holder.token == token
+    def write(target: str) -> None:
+        storage.write(target, msgspec.json.encode(_Lease(owner, _now())))
 
     def check() -> None:
-        if not is_ours():
-            raise TokenloomError(f"Another run took over {redact(url)} while this one was silent.")
+        try:
+            storage.stat(ours)
+        except FileNotFoundError:
+            message = f"Another run took over {redact(url)} while this one was silent."
+            raise TokenloomError(message) from None
 
     def renew() -> None:
         while not released.wait(RENEW_SECONDS):
             with contextlib.suppress(OSError, TokenloomError):
-                check()
-                storage.write(url, lease())
+                write(ours + _RENEWAL)
 
-    while not storage.create_exclusive(url, lease()):
-        _remove_if_expired(url, storage, token)
     renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
     try:
+        while not (rival := _live_rival(url, ours, storage)):
+            write(ours)
+            if not _live_rival(url, ours, storage):
+                break
+            # Two runs came at once. Both step back, and the first to return gets the lock.
+            storage.remove([ours])
+            time.sleep(random.random())
+        if rival:
+            raise TokenloomError(
+                f"Another run ({rival.owner}) holds {redact(url)}. Wait until it has finished; "
+                f"if it has died, its lock expires within {EXPIRY_SECONDS:.0f} seconds."
+            )
+        renewer.start()
         yield check
     finally:
         released.set()
-        renewer.join()
-        with contextlib.suppress(OSError):
-            if is_ours():
-                storage.remove([url])
+        if renewer.is_alive():
+            renewer.join()
+        with contextlib.suppress(OSError, TokenloomError):
+            storage.remove([ours, ours + _RENEWAL])
 
 
-def _remove_if_expired(url: str, storage: Storage, token: str) -> None:
-    if not (holder := _holder(url, storage)):
-        return
-    periods_silent = int((_now() - holder.renewed_at) // EXPIRY_SECONDS)
-    # Of several runs that find the owner dead, one gets the claim. The next period has another,
-    # in case that one dies too.
-    claim = f"{url}.{holder.token}.{periods_silent}"
-    if periods_silent < 1 or not storage.create_exclusive(claim, token.encode()):
-        raise TokenloomError(
-            f"Another run ({holder.owner}) holds {redact(url)}. Wait until it has finished; "
-            f"if it has died, its lock expires within {EXPIRY_SECONDS:.0f} seconds."
-        )
-    if _holder(url, storage) == holder:
-        storage.remove([url])
-    storage.remove([claim])
+def _live_rival(url: str, ours: str, storage: Storage) -> _Lease | None:
+    """Another run's lease that has not expired. It removes those that have."""
+    folder, _, name = url.rpartition("/")
+    found = {file.url for file in storage.files_under(folder, name)}
+    for lease in sorted({each.removesuffix(_RENEWAL) for each in found} - {ours}):
+        files = [lease, lease + _RENEWAL]
+        # A renewal without its lease is that of a run which has lost the lock.
+        for each in files if lease in found else ():
+            if (state := _read(each, storage)) and _now() - state.renewed_at < EXPIRY_SECONDS:
+                return state
+        storage.remove(files)
+    return None
 
 
-def _holder(url: str, storage: Storage) -> _Lease | None:
+def _read(url: str, storage: Storage) -> _Lease | None:
+    """A file appears whole, so one that does not decode is damaged, and no live run's."""
     try:
         return msgspec.json.decode(storage.read(url), type=_Lease)
-    except FileNotFoundError:
+    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
         return None
-    except msgspec.DecodeError:
-        raise TokenloomError(f"{redact(url)} is not a lock of tokenloom's. Delete it.") from None

@@ -98,6 +98,8 @@ class OutputStats(Counts, kw_only=True):
     # Rows by label, in classify and kto.
     labels: dict[str, int] = {}
     splits: dict[str, int] = {}
+    # For each split, how many distinct prompts it shares with each earlier one.
+    shared_prompts: dict[str, dict[str, int]] = {}
     sources: dict[str, SourceStats] = {}
     unused_fields: list[str] = []
     # The share of a packed row's slots that hold a token.

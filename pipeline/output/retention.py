@@ -1,95 +1,86 @@
-"""What stays under an output after a run: the last versions, and the work that can be reused."""
+"""After a run: keeps the work that a later run can reuse, and removes the rest."""
 
-from tokenloom.pipeline.output.folder import LATEST, MANIFEST, VERSION_NAME, DamagedOutput, Output
+from tokenloom.pipeline.output.folder import Output
+from tokenloom.pipeline.output.publishing import rolled_back_as
 from tokenloom.pipeline.output.reuse_index import INDEX_FILE, ReuseIndex, signature
-from tokenloom.pipeline.output.workspace import PRIVATE, Workspace
+from tokenloom.pipeline.output.versions import MARKS
+from tokenloom.pipeline.output.workspace import LOCK, PRIVATE, Workspace
 from tokenloom.pipeline.plan.plan import Plan
 from tokenloom.pipeline.plan.postprocess_checks import wants_postprocess
 from tokenloom.pipeline.stages.tokenize import TokenizedUnits
-from tokenloom.transforms.core.errors import TokenloomError, describe
-from tokenloom.transforms.core.notices import Notice, note
-from tokenloom.transforms.core.units import UnitFile
+from tokenloom.transforms.core.errors import describe
+from tokenloom.transforms.core.notices import Notice, note, warning
+from tokenloom.transforms.core.units import PUBLISHED, UnitFile
 from tokenloom.transforms.storage import is_local, join, redact
 
 
 def clean_up(
     output: Output, units: TokenizedUnits, plan: Plan, workspace: Workspace
 ) -> list[Notice]:
-    """Drops what no later run can use, and saves the reuse index.
+    """Removes spent work and saves the reuse index. Returns the notices that no stats.json holds.
 
-    The output is published by now, so a failure here is only a note, which this returns.
+    The output is published by now, so a failure here is only a note.
     """
+    is_unchanged = output is workspace.previous
+    notices = list(units.notices) if is_unchanged else []
+    if is_unchanged and (version := rolled_back_as(units, plan, workspace)):
+        message = (
+            f"This input gives the version {version}, which was rolled back, so nothing was "
+            "published. Mend the input. If it was right after all, go back to that version with "
+            f"`tokenloom rollback`, or delete its entry in {redact(join(workspace.root, MARKS))}."
+        )
+        notices.append(warning("rolled_back", message))
     try:
         _keep_reusable_work(output, units, plan, workspace)
     except (OSError, KeyboardInterrupt) as error:
         cause = describe(error) if isinstance(error, OSError) else "Interrupted."
         message = f"The output is whole, but clearing up is left to the next run. {cause}"
-        return [note("not_cleared_up", message)]
-    return []
-
-
-def version_names(workspace: Workspace) -> list[str]:
-    folders = {path.partition("/")[0] for path in workspace.files}
-    return sorted(filter(VERSION_NAME.fullmatch, folders))
-
-
-def expire_versions(workspace: Workspace, keep: int) -> None:
-    """Applies `keep` where no new version came."""
-    if stale := expired_files(workspace, keep):
-        seal = join(workspace.scratch, LATEST)
-        workspace.storage.write(seal, workspace.storage.read(join(workspace.root, LATEST)))
-        workspace.transaction.commit({LATEST: seal}, workspace.files, stale)
-
-
-def expired_files(workspace: Workspace, keep: int) -> list[str]:
-    """Of all but `keep` versions: the one that LATEST names counts as the newest."""
-    latest = workspace.previous.manifest.version if workspace.previous else None
-    names = [name for name in version_names(workspace) if f"{name}/{MANIFEST}" in workspace.files]
-    names.sort(key=lambda name: name == latest)
-    stale = []
-    for name in names[: max(0, len(names) - keep)]:
-        folder = join(workspace.root, name)
-        try:
-            output = Output.open(folder, workspace.storage)
-        except DamagedOutput:
-            raise TokenloomError(
-                f"--keep cannot remove {redact(folder)}, since its {MANIFEST} is damaged. "
-                "Delete that folder and run again."
-            ) from None
-        stale += [f"{name}/{MANIFEST}", *workspace.checksums_of(output)]
-    return stale
+        notices.append(note("not_cleared_up", message))
+    return notices
 
 
 def _keep_reusable_work(
     output: Output, tokenized: TokenizedUnits, plan: Plan, workspace: Workspace
 ) -> None:
     published = workspace.checksums_of(output)
-    index = ReuseIndex(plan.settings_hash, published=list(published), surveys=plan.surveys)
-    # Without postprocessing, the published shards are the units' own.
-    keeps_shards = wants_postprocess(plan.recipe)
-    stored = {}
-    seen: dict[str, int] = {}
+    index = _index_of(tokenized, plan, list(published))
+    if output is workspace.previous:
+        published = {path: published[path] for path in workspace.intact(published)}
+    # Without postprocessing, the output holds the units' own shards, and one copy is enough.
+    in_output = set() if wants_postprocess(plan.recipe) else set(published.values())
+    kept = {}
     for unit in tokenized.units:
-        index.unit_results[unit.id.key] = unit.result
-        # One file can be in two sources.
-        known = signature(unit.input)
-        if known and seen.setdefault(known, unit.input.position) == unit.input.position:
-            index.keys.setdefault(known, []).append(unit.id.key)
-        if unit.result.shard and keeps_shards:
-            path = workspace.path_of(workspace.store.url(unit.id.key, UnitFile.SHARD))
-            stored[path] = unit.result.shard.sha256
+        elsewhere = {UnitFile.SHARD: unit.shard_url, UnitFile.ORIGINS: unit.origins_url}
+        for kind, sha256 in unit.result.files.items():
+            if kind not in PUBLISHED or sha256 not in in_output:
+                url = elsewhere.get(kind) or workspace.store.url(unit.id.key, kind)
+                kept[workspace.path_of(url)] = sha256
+        # A result checks itself, so only its identity is noted.
+        kept[workspace.unit_path(unit.id.key, UnitFile.RESULT)] = ""
 
     def is_spent(path: str) -> bool:
+        if unit_file := workspace.unit_file(path):
+            key, kind = unit_file
+            return key not in index.unit_results or (kind in PUBLISHED and path not in kept)
         folder, _, name = path.rpartition("/")
-        key, _, kind = name.partition(".")
-        if folder == workspace.path_of(workspace.store.folder):
-            return key not in index.unit_results or (kind == UnitFile.SHARD and path not in stored)
-        return folder == PRIVATE and name not in ("lock", INDEX_FILE)
+        return folder == PRIVATE and name != INDEX_FILE and not name.startswith(LOCK)
 
     workspace.clear_scratch()
     workspace.list_files()
     workspace.remove(filter(is_spent, workspace.files))
     if is_local(workspace.root):
         # On a disk, removing one name of a file changes the identity of its others.
-        workspace.look_again(published)
-    workspace.remember(index, published | stored)
+        workspace.look_again(published.keys() & workspace.files.keys())
+    workspace.remember(index, published | kept)
+
+
+def _index_of(tokenized: TokenizedUnits, plan: Plan, published: list[str]) -> ReuseIndex:
+    index = ReuseIndex(plan.settings_hash, published=published, surveys=plan.surveys)
+    first_input: dict[str, int] = {}
+    for unit in tokenized.units:
+        index.unit_results[unit.id.key] = unit.result
+        # One file can be in two sources.
+        known, position = signature(unit.input), unit.input.position
+        if known and first_input.setdefault(known, position) == position:
+            index.keys.setdefault(known, []).append(unit.id.key)
+    return index

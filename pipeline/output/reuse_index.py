@@ -6,7 +6,7 @@ import msgspec
 
 from tokenloom.pipeline.output.manifest import RelativePath
 from tokenloom.transforms.core.fingerprints import fingerprint
-from tokenloom.transforms.core.units import Input, UnitResult
+from tokenloom.transforms.core.units import Input, UnitResult, decode_checked, encode_checked
 from tokenloom.transforms.storage import Storage
 
 # As released outputs spell them.
@@ -27,16 +27,19 @@ class ReuseIndex(msgspec.Struct, rename=_STORED_NAMES):
     published: list[RelativePath] = []
     # What a survey found, by the fingerprint of all that it depends on.
     surveys: dict[str, int | list[str]] = {}
+    # See `encode_checked`.
+    crc: bytes = b""
 
     @classmethod
-    def read(cls, url: str, storage: Storage) -> "ReuseIndex":
+    def read(cls, url: str, storage: Storage) -> "ReuseIndex | None":
+        """None if the file is missing or damaged."""
         try:
-            return msgspec.msgpack.decode(storage.read(url), type=cls)
-        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-            return cls()
+            return decode_checked(storage.read(url), cls)
+        except FileNotFoundError:
+            return None
 
     def write(self, url: str, storage: Storage) -> None:
-        storage.write(url, msgspec.msgpack.encode(self))
+        storage.write(url, encode_checked(self))
 
     def knows(self, inputs: Iterable[Input]) -> bool:
         """Whether the last run read all of these, as they are now."""

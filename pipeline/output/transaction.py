@@ -1,8 +1,9 @@
 """Puts many files in place as if at once.
 
-The last file, the seal, decides. Until it is in place the change is undone, and after that it is
-completed: by this run if it lives, and from the journal by the next run if it does not.
-The journal reaches the disk first and the seal last, so this also holds after a power cut.
+The last file, called the seal, is the commit point: manifest.json or LATEST. Until it is in place
+the change is undone, and after that it is completed: by this process if it lives, and otherwise
+from the journal by the next one. The journal reaches the disk first and the seal last, so this
+also holds after a power cut.
 """
 
 import contextlib
@@ -85,10 +86,18 @@ class Transaction:
                 self.settle()
                 raise
 
+    def remove(self, stale: Sequence[str], seal: str) -> None:
+        """Notes files for `settle` to remove, provided that `seal` is then as it is now."""
+        sha256 = sha256_of(self.storage, join(self.root, seal))
+        journal = _Journal([], [], list(stale), seal, sha256)
+        self.storage.write(self._journal, msgspec.json.encode(journal))
+        self._sync([self._journal], names=[self._journal])
+
     def settle(self) -> None:
+        """Completes the journal's change if its seal is in place, and undoes it otherwise."""
         try:
             journal = msgspec.json.decode(self.storage.read(self._journal), type=_Journal)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             # Nothing is placed before the journal is whole on the disk.
             return
         sealed = self._is_sealed(journal)
@@ -96,7 +105,10 @@ class Transaction:
             for path in journal.replaced:
                 self.storage.link(self._backup(path), join(self.root, path))
         removed = journal.stale if sealed else journal.created[::-1]
-        self.storage.remove(join(self.root, path) for path in removed)
+        # A version stops being one before it loses a shard.
+        manifests = {path for path in removed if os.path.basename(path) == MANIFEST}
+        for step in manifests, [path for path in removed if path not in manifests]:
+            self.storage.remove(join(self.root, path) for path in step)
         if is_local(self.root):
             self._tidy([*journal.created, *journal.replaced, journal.seal], removed)
         self.storage.remove([self._journal])

@@ -1,4 +1,4 @@
-"""The output folder while a run works in it."""
+"""An output folder while a command works in it: its lock, its files and its kept work."""
 
 import contextlib
 import os
@@ -11,44 +11,50 @@ from tokenloom.pipeline.output.reuse_index import INDEX_FILE, ReuseIndex
 from tokenloom.pipeline.output.transaction import Transaction
 from tokenloom.pipeline.parallel import in_parallel
 from tokenloom.transforms.core.errors import TokenloomError
-from tokenloom.transforms.core.units import UnitStore
+from tokenloom.transforms.core.units import UnitFile, UnitStore
 from tokenloom.transforms.storage import File, Storage, is_local, join, redact
 from tokenloom.transforms.writers.shards import sha256_of
 
 PRIVATE = ".tokenloom"
+# In the private folder. In a bucket, each lease has a name that begins with this.
+LOCK = "lock"
 
 
-class Workspace:
-    """`versioned` is the layout of `refresh`: dated outputs beside one private folder."""
+class OutputRoot:
+    """The folder that `--output` names, whatever state its output is in."""
 
-    def __init__(self, root: str, storage: Storage, versioned: bool) -> None:
+    def __init__(self, root: str, storage: Storage) -> None:
         self.root = root
         self.storage = storage
-        self.versioned = versioned
-        self.store = UnitStore(join(root, PRIVATE, "units"), storage)
         # Emptied before and after every run.
         self.scratch = join(root, PRIVATE, "work")
         self.transaction = Transaction(root, self.scratch, storage)
         self.check_lock: Callable[[], None] = lambda: None
-        self._index_url = join(root, PRIVATE, INDEX_FILE)
-        self.previous = self._previous_if_ours()
-        self.reuse_index = ReuseIndex.read(self._index_url, storage)
+        # By path from the root, as of the last `list_files`.
         self.files: dict[str, File] = {}
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        with lock.locked(join(self.root, PRIVATE, "lock"), self.storage) as self.check_lock:
+        """Takes the lock, and completes or undoes what a killed command left."""
+        with lock.locked(join(self.root, PRIVATE, LOCK), self.storage) as self.check_lock:
             self.clear_scratch()
-            self.reuse_index = ReuseIndex.read(self._index_url, self.storage)
-            self.previous = self._open_previous()
             self.list_files()
-            self._drop_emptied_units()
             try:
                 yield
             finally:
                 with contextlib.suppress(OSError, TokenloomError):
                     self.check_lock()
                     self.clear_scratch()
+
+    def stage(self, path: str, content: bytes) -> str:
+        """Writes a file for a transaction to put at `path`, and returns its URL."""
+        url = join(self.scratch, "documents", path)
+        self.storage.write(url, content)
+        return url
+
+    def clear_scratch(self) -> None:
+        self.transaction.settle()
+        self.storage.remove_tree(self.scratch)
 
     def path_of(self, url: str) -> str:
         return url[len(self.root.rstrip("/")) + 1 :]
@@ -67,15 +73,53 @@ class Workspace:
         checksums = output.manifest.checksums
         return {self.path_of(output.url(path)): sha256 for path, sha256 in checksums.items()}
 
+
+class Workspace(OutputRoot):
+    """An output folder with its current output and the work that is kept for reuse.
+
+    `versioned` is the layout of `refresh`: dated outputs beside one private folder.
+    """
+
+    def __init__(self, root: str, storage: Storage, versioned: bool) -> None:
+        super().__init__(root, storage)
+        self.versioned = versioned
+        self.store = UnitStore(join(root, PRIVATE, "units"), storage)
+        self._units = self.path_of(self.store.folder)
+        self._index_url = join(root, PRIVATE, INDEX_FILE)
+        self.previous = self._previous_if_ours()
+        self.reuse_index = ReuseIndex.read(self._index_url, storage) or ReuseIndex()
+        # There is an output, and its reuse index is damaged or missing.
+        self.index_is_lost = False
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with super().locked():
+            # Another run may have finished since they were first read.
+            index = ReuseIndex.read(self._index_url, self.storage)
+            self.reuse_index = index or ReuseIndex()
+            self.previous = self._open_previous()
+            self.index_is_lost = bool(self.previous and not index)
+            yield
+
+    def unit_path(self, key: str, kind: UnitFile) -> str:
+        return f"{self._units}/{key}.{kind}"
+
+    def unit_file(self, path: str) -> tuple[str, str] | None:
+        """The key and the kind of a file in the unit store. None for any other path."""
+        folder, _, name = path.rpartition("/")
+        key, _, kind = name.partition(".")
+        return (key, kind) if folder == self._units else None
+
+    def is_untouched(self, path: str) -> bool:
+        """Whether a file is provably as the reuse index last saw it."""
+        file, checked = self.files.get(path), self.reuse_index.checked.get(path)
+        return bool(file and file.identity and checked and checked[0] == _state(file))
+
     def intact(self, checksums: Mapping[str, str]) -> set[str]:
         """Those of these paths that hold what they should. Only touched files are read."""
         checked = self.reuse_index.checked
         present = {path: self.files[path] for path in checksums if path in self.files}
-        touched = [
-            path
-            for path, file in present.items()
-            if path not in checked or not file.identity or checked[path][0] != _state(file)
-        ]
+        touched = [path for path in present if not self.is_untouched(path)]
         found = in_parallel(lambda path: sha256_of(self.storage, present[path].url), touched)
         for path, sha256 in zip(touched, found, strict=True):
             checked[path] = (_state(present[path]), sha256)
@@ -96,23 +140,13 @@ class Workspace:
         return sorted((files.keys() & self.files.keys()) - self.intact(files))
 
     def remember(self, reuse_index: ReuseIndex, checksums: Mapping[str, str]) -> None:
-        """Keeps the reuse_index, with the files of these checksums as they are now."""
+        """Saves the index, noting that these files, as they are now, have these checksums."""
         reuse_index.checked = {
             path: (_state(self.files[path]), sha256)
             for path, sha256 in checksums.items()
             if path in self.files
         }
         reuse_index.write(self._index_url, self.storage)
-
-    def clear_scratch(self) -> None:
-        self.transaction.settle()
-        self.storage.remove_tree(self.scratch)
-
-    def _drop_emptied_units(self) -> None:
-        """The unit store is not synced, and a power cut leaves its newest files empty."""
-        inside = join(self.store.folder, "")
-        empty = (path for path, file in self.files.items() if not file.size)
-        self.remove(path for path in empty if self.files[path].url.startswith(inside))
 
     def _open_previous(self) -> Output | None:
         try:

@@ -7,50 +7,70 @@ from tokenloom.pipeline.output.reuse_index import ReuseIndex, signature
 from tokenloom.pipeline.output.workspace import Workspace
 from tokenloom.pipeline.parallel import in_parallel
 from tokenloom.pipeline.plan.plan import Plan
-from tokenloom.transforms.core.units import UnitFile, UnitId, UnitResult
+from tokenloom.transforms.core.units import PUBLISHED, UnitFile, UnitId, UnitResult
 
 
 @dataclass(frozen=True)
 class Reusable:
     # By key: the units of earlier runs, finished or not, whose files are all there and undamaged.
     results: dict[str, UnitResult]
-    # By key: where each one's shard is, in the unit store or in the earlier output.
-    shard_urls: dict[str, str]
+    # By key and kind: the URLs of their files that are in an output, and not in the unit store.
+    published: dict[tuple[str, UnitFile], str]
     # The units of the inputs that are known to be unchanged, and need not even be read.
     unchanged: list[UnitId]
+    # By key: the path of a damaged or missing file, for each unit that has one.
+    damaged: dict[str, str]
 
 
 def find_reusable(plan: Plan, workspace: Workspace) -> Reusable:
-    results = _complete_results(workspace)
-    previous = workspace.checksums_of(workspace.previous) if workspace.previous else {}
-    published = {sha256: path for path, sha256 in previous.items()}
-    paths, checksums = {}, {}
+    results, damaged = _stored_results(workspace)
+    in_outputs = _paths_by_checksum(workspace)
+    paths, checksums, published = {}, {}, {}
     for key, result in results.items():
-        if shard := result.shard:
-            stored = _path(workspace, key, UnitFile.SHARD)
-            path = stored if stored in workspace.files else published.get(shard.sha256, stored)
-            paths[key], checksums[path] = path, shard.sha256
+        for kind, sha256 in result.files.items():
+            path = workspace.unit_path(key, kind)
+            if kind in PUBLISHED and path not in workspace.files and sha256 in in_outputs:
+                path = in_outputs[sha256]
+                published[key, kind] = workspace.files[path].url
+            paths[key, kind], checksums[path] = path, sha256
     intact = workspace.intact(checksums)
-    urls = {key: workspace.files[path].url for key, path in paths.items() if path in intact}
-    usable = {key: result for key, result in results.items() if key in urls or not result.shard}
-    return Reusable(usable, urls, list(_unchanged_units(plan, workspace.reuse_index, usable)))
+    damaged |= {key: path for (key, _), path in paths.items() if path not in intact}
+    usable = {key: result for key, result in results.items() if key not in damaged}
+    return Reusable(
+        results=usable,
+        published={place: url for place, url in published.items() if place[0] in usable},
+        unchanged=list(_unchanged_units(plan, workspace.reuse_index, usable)),
+        damaged=damaged,
+    )
 
 
-def _complete_results(workspace: Workspace) -> dict[str, UnitResult]:
-    def has(key: str, kind: UnitFile) -> bool:
-        return _path(workspace, key, kind) in workspace.files
+def _stored_results(workspace: Workspace) -> tuple[dict[str, UnitResult], dict[str, str]]:
+    """By key: the results that can be read, and the paths of those that are damaged or missing."""
+    indexed = workspace.reuse_index.unit_results
+    unit_files = filter(None, map(workspace.unit_file, workspace.files))
+    stored = {key for key, kind in unit_files if kind == UnitFile.RESULT}
+    results = {
+        key: indexed[key]
+        for key in stored & indexed.keys()
+        if workspace.is_untouched(workspace.unit_path(key, UnitFile.RESULT))
+    }
+    read = in_parallel(workspace.store.result, stored - results.keys())
+    results |= {result.key: result for result in read if result}
+    lost = (stored | indexed.keys()) - results.keys()
+    # Release 0.1 noted no checksums, so its work cannot be told from damaged work.
+    checkable = {key: result for key, result in results.items() if result.checksums}
+    return checkable, {key: workspace.unit_path(key, UnitFile.RESULT) for key in lost}
 
-    candidates = {name.rpartition("/")[2].partition(".")[0] for name in workspace.files}
-    keys = [key for key in candidates if has(key, UnitFile.RESULT)]
-    known = workspace.reuse_index.unit_results
-    results = [known[key] for key in keys if key in known]
-    results += filter(None, in_parallel(workspace.store.result, set(keys) - known.keys()))
+
+def _paths_by_checksum(workspace: Workspace) -> dict[str, str]:
+    """The files of the current output, and after a rollback those of the last run's version."""
+    checksums = {path: sha256 for path, (_, sha256) in workspace.reuse_index.checked.items()}
+    if workspace.previous:
+        checksums |= workspace.checksums_of(workspace.previous)
     return {
-        result.key: result
-        for result in results
-        if has(result.key, UnitFile.STATISTICS)
-        and (not result.shard or has(result.key, UnitFile.ROW_METADATA))
-        and (not result.counts.rejected or has(result.key, UnitFile.REJECTS))
+        sha256: path
+        for path, sha256 in checksums.items()
+        if path in workspace.files and not workspace.unit_file(path)
     }
 
 
@@ -63,7 +83,3 @@ def _unchanged_units(
         keys = index.keys.get(signature(input) or "", [])
         if all(key in usable for key in keys):
             yield from (UnitId(input.position, number, key) for number, key in enumerate(keys))
-
-
-def _path(workspace: Workspace, key: str, kind: UnitFile) -> str:
-    return workspace.path_of(workspace.store.url(key, kind))

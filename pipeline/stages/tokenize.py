@@ -9,16 +9,20 @@ from itertools import chain
 import msgspec
 
 from tokenloom.pipeline import graph
-from tokenloom.pipeline.output.draft import Draft, DraftShard, source_names, stats_of
+from tokenloom.pipeline.output.draft import Draft, DraftOrigins, DraftShard, source_names, stats_of
 from tokenloom.pipeline.output.manifest import SourceStats
-from tokenloom.pipeline.output.workspace import Workspace
-from tokenloom.pipeline.parallel import streamed
+from tokenloom.pipeline.output.reuse_index import INDEX_FILE
+from tokenloom.pipeline.output.workspace import PRIVATE, Workspace
+from tokenloom.pipeline.parallel import in_parallel, streamed
 from tokenloom.pipeline.plan.plan import Plan, plan_for_workers
+from tokenloom.pipeline.plan.postprocess_checks import wants_postprocess
 from tokenloom.pipeline.plan.reuse import Reusable, find_reusable
 from tokenloom.pipeline.report.page import preload_report
+from tokenloom.pipeline.report.terminal import counted, listed
 from tokenloom.pipeline.runners.job import Job, Runner
+from tokenloom.pipeline.runners.long_lists import keys_for_workers
 from tokenloom.transforms.core.errors import TokenloomError
-from tokenloom.transforms.core.notices import Notice
+from tokenloom.transforms.core.notices import Notice, note
 from tokenloom.transforms.core.rejects import Reject
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.statistics import Statistics
@@ -40,7 +44,8 @@ class TokenizedUnit:
     result: UnitResult
     # In the unit store, or in the earlier output. None for a unit without rows.
     shard_url: str | None
-    # What makes its line numbers the file's.
+    origins_url: str | None
+    # The lines of its input that come before it.
     line_offset: int
     reused: bool
 
@@ -80,36 +85,64 @@ def tokenize(plan: Plan, workspace: Workspace, runner: Runner) -> TokenizedUnits
     reusable = find_reusable(plan, workspace)
     unchanged = {unit.input for unit in reusable.unchanged}
     to_read = [it for it in plan.inputs.grouped if it.position not in unchanged]
-    if not to_read:
-        units = _in_order(reusable.unchanged, [], reusable, plan)
-        return TokenizedUnits(list(units), plan.store, Statistics())
-
-    for_workers = plan_for_workers(plan, runner)
-    reading = replace(plan.reading, reusable=frozenset(reusable.results))
-    main = partial(graph.tokenize, plan=replace(for_workers, inputs=to_read, reading=reading))
-    preload = partial(RecordTokenizer, for_workers.staged, for_workers.rules, plan.storage)
-    with ThreadPoolExecutor(1) as meanwhile:
-        meanwhile.submit(preload_report, plan.staged, plan.storage)
-        runner.run(Job("Tokenizing", main, preload))
-    reused = reusable.unchanged + plan.results.read("reused", list[UnitId])
-    made = plan.results.read("made", list[tuple[UnitId, UnitResult]])
-    units = _in_order(reused, made, reusable, plan)
-    statistics = plan.results.statistics("statistics")
-    return TokenizedUnits(list(units), plan.store, statistics)
+    reused, made, statistics = reusable.unchanged, [], Statistics()
+    if to_read:
+        _run_main_job(to_read, reusable, plan, runner)
+        reused = reused + plan.results.read("reused", list[UnitId])
+        made = plan.results.read("made", list[tuple[UnitId, UnitResult]])
+        statistics = plan.results.statistics("statistics")
+    if wants_postprocess(plan.recipe):
+        reusable = _back_in_store(reusable, reused, plan.store)
+    units = list(_in_order(reused, made, reusable, plan))
+    notices = tuple(_notices_of_damage(made, reusable, workspace))
+    return TokenizedUnits(units, plan.store, statistics, notices)
 
 
 def draft_of_units(tokenized: TokenizedUnits, rules: Rules) -> Draft:
-    """One shard for each unit, as the first stage wrote it."""
-    shards = [
-        DraftShard(unit.shard_url, unit.input.split, unit.result.shard)
-        for unit in tokenized.units
-        if unit.shard_url and unit.result.shard
-    ]
+    """The output without postprocessing: each unit's own shard, in its input's split."""
+    shards = []
+    for unit in tokenized.units:
+        if unit.shard_url and unit.origins_url and unit.result.shard:
+            sha256 = unit.result.files[UnitFile.ORIGINS]
+            origins = DraftOrigins(unit.origins_url, sha256, unit.input.position, unit.line_offset)
+            shards.append(DraftShard(unit.shard_url, unit.input.split, unit.result.shard, origins))
     names = source_names([unit.input for unit in tokenized.units])
     sources: dict[str, SourceStats] = {}
     for unit in tokenized.units:
         sources.setdefault(names[unit.input.position], SourceStats()).add(unit.result.counts)
     return Draft(shards, stats_of(tokenized.statistics, rules, shards, sources), tokenized.rejects)
+
+
+def _run_main_job(inputs: list[Input], reusable: Reusable, plan: Plan, runner: Runner) -> None:
+    for_workers = plan_for_workers(plan, runner)
+    reading = replace(plan.reading, reusable=keys_for_workers(reusable.results, plan.results))
+    main = partial(graph.tokenize, plan=replace(for_workers, inputs=inputs, reading=reading))
+    preload = partial(RecordTokenizer, for_workers.staged, for_workers.rules, plan.storage)
+    with ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(preload_report, plan.staged, plan.storage)
+        runner.run(Job("Tokenizing", main, preload, reads=inputs))
+
+
+def _back_in_store(reusable: Reusable, reused: list[UnitId], store: UnitStore) -> Reusable:
+    """An output may hold the only copy of a unit's shard, and postprocessing will replace it."""
+    keys = {unit.key for unit in reused}
+    moved = [(url, store.url(*it)) for it, url in reusable.published.items() if it[0] in keys]
+    in_parallel(lambda pair: store.storage.link(*pair), moved)
+    return replace(reusable, published={})
+
+
+def _notices_of_damage(
+    made: list[tuple[UnitId, UnitResult]], reusable: Reusable, workspace: Workspace
+) -> Iterator[Notice]:
+    paths = sorted({reusable.damaged[unit.key] for unit, _ in made if unit.key in reusable.damaged})
+    if workspace.index_is_lost:
+        paths.append(f"{PRIVATE}/{INDEX_FILE}")
+    if paths:
+        yield note(
+            "work_redone",
+            f"Redid the work of {counted(len(paths), 'damaged or missing file')}: "
+            f"{listed(paths, 3)}.",
+        )
 
 
 def _in_order(
@@ -120,12 +153,16 @@ def _in_order(
     for unit, result in sorted(results, key=lambda pair: pair[0]):
         if unit.input != position:
             position, offset = unit.input, 0
-        new_url = plan.store.url(unit.key, UnitFile.SHARD) if result.shard else None
+        shard_url, origins_url = (
+            reusable.published.get((unit.key, kind)) or plan.store.url(unit.key, kind)
+            for kind in (UnitFile.SHARD, UnitFile.ORIGINS)
+        )
         yield TokenizedUnit(
             input=plan.inputs.grouped[position],
             id=unit,
             result=result,
-            shard_url=reusable.shard_urls.get(unit.key, new_url),
+            shard_url=shard_url if result.shard else None,
+            origins_url=origins_url if result.shard else None,
             line_offset=offset,
             reused=unit.key in reusable.results,
         )

@@ -1,9 +1,12 @@
-"""What the driver and the workers tell each other about units, and where a unit's results live."""
+"""Inputs and their units, and the store in which each unit's results are kept for reuse.
+
+A unit is a stretch of an input, about 16 MiB, that one worker turns into one shard.
+"""
 
 import hashlib
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -42,6 +45,8 @@ class Input:
     split: str = TRAIN
     shaping: Shaping = NO_SHAPING
     further_files: tuple[File, ...] = ()
+    # Shown in place of the URL, for data that came from memory.
+    name: str | None = None
 
     @property
     def files(self) -> tuple[File, ...]:
@@ -50,12 +55,15 @@ class Input:
     @property
     def names(self) -> tuple[str, ...]:
         """The URLs of its files, fit to be shown and stored."""
-        return tuple(redact(file.url) for file in self.files)
+        return (self.name,) if self.name else tuple(redact(file.url) for file in self.files)
 
     @property
     def settings(self) -> object:
         """All that decides which records its bytes give, for a fingerprint."""
-        return self.columns if self.shaping == NO_SHAPING else (self.columns, self.shaping)
+        if self.shaping == NO_SHAPING:
+            return self.columns
+        # A pickled function's bytes are not stable. `map_key` stands for it.
+        return self.columns, replace(self.shaping, map=None)
 
 
 def locate(files: Sequence[str], line: int) -> tuple[str, int]:
@@ -76,6 +84,21 @@ class UnitId(msgspec.Struct, frozen=True, order=True):
     key: str
 
 
+class UnitFile(StrEnum):
+    """The files of one unit, by the suffixes of released outputs. The result is written last."""
+
+    SHARD = auto()
+    ORIGINS = auto()
+    ROW_METADATA = "facts"
+    REJECTS = auto()
+    STATISTICS = "tally"
+    RESULT = "receipt"
+
+
+# The files that move into the output, where no postprocessing makes others of them.
+PUBLISHED = (UnitFile.SHARD, UnitFile.ORIGINS)
+
+
 class UnitResult(msgspec.Struct, frozen=True, kw_only=True):
     """The outcome of tokenizing a unit. It has no position, so it holds if the unit moves."""
 
@@ -91,16 +114,11 @@ class UnitResult(msgspec.Struct, frozen=True, kw_only=True):
     # See `encode_checked`.
     crc: bytes = b""
 
-
-class UnitFile(StrEnum):
-    """The files of one unit, by the suffixes of released outputs. The result is written last."""
-
-    SHARD = auto()
-    ORIGINS = auto()
-    ROW_METADATA = "facts"
-    REJECTS = auto()
-    STATISTICS = "tally"
-    RESULT = "receipt"
+    @property
+    def files(self) -> dict[UnitFile, str]:
+        """The SHA-256 of each of its files but this one."""
+        checksums = {UnitFile(kind): sha256 for kind, sha256 in self.checksums.items()}
+        return checksums | ({UnitFile.SHARD: self.shard.sha256} if self.shard else {})
 
 
 @dataclass(frozen=True)

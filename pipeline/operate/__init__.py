@@ -1,0 +1,1 @@
+"""Commands for a published output: versions, rollback, pin, diff, trace, purge."""

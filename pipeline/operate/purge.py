@@ -1,0 +1,139 @@
+"""Removes all that the current version of an output does not need, as erasing a person requires."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tokenloom.pipeline.operate.history import split_version
+from tokenloom.pipeline.output.folder import LATEST, MANIFEST, TOKENIZER, Output
+from tokenloom.pipeline.output.origins import Origins
+from tokenloom.pipeline.output.reuse_index import INDEX_FILE, ReuseIndex
+from tokenloom.pipeline.output.versions import MARKS, Marks, is_version, version_names
+from tokenloom.pipeline.output.workspace import LOCK, PRIVATE, Workspace
+from tokenloom.pipeline.report.terminal import listed
+from tokenloom.transforms.core.errors import TokenloomError, UsageError
+from tokenloom.transforms.storage import TEMPORARY_SUFFIX, Storage, redact
+
+# The paths that an output can have, to find them where no manifest lists them any more. The last
+# two are what `datasets` caches beside Arrow shards, and a file that was still being written.
+_OF_AN_OUTPUT = re.compile(
+    r"""
+      (manifest|stats|dataset_dict)\.json | README\.md | report\.html | rejects/rejects\.jsonl
+    | origins/(index\.json | [0-9a-f]{32}\.origins)
+    | [^/]+/(state\.json | dataset_info\.json | [^/]+-\d{5,}-[0-9a-f]{16}\.\w+)
+    | [^/]+/cache-[^/]+\.arrow
+    | ([^/]+/)?\.([^/]+\.)?[0-9a-f]{8,32}\.tmp
+    """,
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Purged:
+    removed_versions: list[str]
+    removed_files: int
+    # Versions that stay because they are pinned, with all that they hold.
+    pinned: list[str]
+    # Files under the output that tokenloom did not write, and so did not remove.
+    foreign_files: list[str]
+    warnings: list[str]
+
+
+def purge(folder: str, storage: Storage, keep_pinned: bool = False) -> Purged:
+    """Fails, and removes nothing, if an earlier version is pinned and `keep_pinned` is not set."""
+    url, named = split_version(folder)
+    if named:
+        raise UsageError(
+            f"purge removes every version but the current one, so name the output: {redact(url)}"
+        )
+    workspace = Workspace(url, storage, versioned=Output.open(url, storage).folder != url)
+    with workspace.locked():
+        current = workspace.previous or Output.open(url, storage)
+        earlier = [name for name in version_names(workspace) if name != current.manifest.version]
+        pinned = [name for name in Marks.read(workspace).pinned if name in earlier]
+        if pinned and not keep_pinned:
+            raise TokenloomError(
+                "Nothing was removed, because these pinned versions stand in the way: "
+                f"{', '.join(pinned)}. Release each with `tokenloom pin {redact(url)} VERSION "
+                "--undo`, or pass --keep-pinned to leave them with all that they hold."
+            )
+        _require_whole(current, workspace)
+        origins = Origins.of_output(current)
+        units = set(origins.index.units) if origins else set()
+        stale, foreign = _sort_files(workspace, current, pinned, units)
+        _remove(stale, units, workspace)
+    removed = [name for name in earlier if name not in pinned]
+    return Purged(removed, len(stale), pinned, foreign, _warnings(current, pinned, foreign))
+
+
+def _require_whole(current: Output, workspace: Workspace) -> None:
+    """The earlier versions are the way back from a damaged one."""
+    checksums = workspace.checksums_of(current)
+    if damaged := sorted(checksums.keys() - workspace.intact(checksums)):
+        raise TokenloomError(
+            f"Nothing was removed, because {listed(damaged, 3)} in {redact(workspace.root)} is "
+            "missing or was changed. Run the job again first."
+        )
+
+
+def _sort_files(
+    workspace: Workspace, current: Output, pinned: Collection[str], units: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The paths to remove, and those that are not tokenloom's."""
+    needed = {*workspace.checksums_of(current), workspace.path_of(current.url(MANIFEST))}
+    needed |= {LATEST, MARKS, f"{PRIVATE}/{INDEX_FILE}"}
+    stale, foreign = [], []
+    for path in workspace.files:
+        top, _, inside = path.partition("/")
+        if path in needed or top in pinned or path.startswith(f"{PRIVATE}/{LOCK}"):
+            continue
+        if top == PRIVATE:
+            if not ((unit_file := workspace.unit_file(path)) and unit_file[0] in units):
+                stale.append(path)
+        elif top == current.manifest.version:
+            # A trainer's cache here was made from the current rows, and may be in use.
+            if not _OF_AN_OUTPUT.fullmatch(inside):
+                foreign.append(path)
+        elif is_version(top) and workspace.versioned:
+            is_ours = _OF_AN_OUTPUT.fullmatch(inside) or inside.startswith(f"{TOKENIZER}/")
+            (stale if is_ours else foreign).append(path)
+        else:
+            is_ours = path.endswith(TEMPORARY_SUFFIX) or not workspace.versioned
+            (stale if is_ours and _OF_AN_OUTPUT.fullmatch(path) else foreign).append(path)
+    return stale, foreign
+
+
+def _remove(stale: list[str], units: Collection[str], workspace: Workspace) -> None:
+    earlier = workspace.reuse_index
+    index = ReuseIndex(
+        settings_hash=earlier.settings_hash,
+        keys={known: keys for known, keys in earlier.keys.items() if all(k in units for k in keys)},
+        unit_results={key: it for key, it in earlier.unit_results.items() if key in units},
+        published=list(workspace.checksums_of(workspace.previous)) if workspace.previous else [],
+        # A survey's labels are text from the input that the index describes.
+        surveys=earlier.surveys if all(key in units for key in earlier.unit_results) else {},
+    )
+    staying = filter(workspace.is_untouched, earlier.checked.keys() - stale)
+    checksums = {path: earlier.checked[path][1] for path in staying}
+    workspace.check_lock()
+    # First, so that a run after a kill does not take the removed work for lost.
+    workspace.remember(index, checksums)
+    workspace.transaction.remove(stale, LATEST if workspace.versioned else MANIFEST)
+    workspace.clear_scratch()
+    # On a disk, removing one name of a file changes the identity of its others.
+    workspace.list_files()
+    workspace.remember(index, checksums)
+
+
+def _warnings(current: Output, pinned: list[str], foreign: list[str]) -> list[str]:
+    recipe, warnings = current.manifest.recipe, []
+    if pinned:
+        warnings.append(f"Still here with all their records, as pinned: {', '.join(pinned)}.")
+    if foreign:
+        warnings.append(f"Left alone, as not tokenloom's: {listed(foreign)}.")
+    if any(part.get("where") for part in (recipe, *recipe.get("sources", {}).values())):
+        warnings.append(
+            f"The `where` expression is recorded in {MANIFEST}. If it names a person, use an "
+            "opaque id in it, or delete their records from the input instead."
+        )
+    return warnings
