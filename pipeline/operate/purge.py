@@ -1,11 +1,12 @@
 """Removes all that the current version of an output does not need, as erasing a person requires."""
 
+import posixpath
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from tokenloom.pipeline.operate.history import split_version
-from tokenloom.pipeline.output.folder import LATEST, MANIFEST, TOKENIZER, Output
+from tokenloom.pipeline.output.folder import LATEST, MANIFEST, REJECTS, TOKENIZER, Output
 from tokenloom.pipeline.output.origins import Origins
 from tokenloom.pipeline.output.reuse_index import INDEX_FILE, ReuseIndex
 from tokenloom.pipeline.output.versions import MARKS, Marks, is_version, version_names
@@ -82,6 +83,8 @@ def _sort_files(
     """The paths to remove, and those that are not tokenloom's."""
     needed = {*workspace.checksums_of(current), workspace.path_of(current.url(MANIFEST))}
     needed |= {LATEST, MARKS, f"{PRIVATE}/{INDEX_FILE}"}
+    # Beside a single output's own folders there may be a user's, with files of the same names.
+    folders = {posixpath.dirname(path) for path in (*needed, REJECTS)}
     stale, foreign = [], []
     for path in workspace.files:
         top, _, inside = path.partition("/")
@@ -98,7 +101,8 @@ def _sort_files(
             is_ours = _OF_AN_OUTPUT.fullmatch(inside) or inside.startswith(f"{TOKENIZER}/")
             (stale if is_ours else foreign).append(path)
         else:
-            is_ours = path.endswith(TEMPORARY_SUFFIX) or not workspace.versioned
+            is_ours = posixpath.dirname(path) in folders
+            is_ours &= path.endswith(TEMPORARY_SUFFIX) or not workspace.versioned
             (stale if is_ours and _OF_AN_OUTPUT.fullmatch(path) else foreign).append(path)
     return stale, foreign
 
