@@ -1,6 +1,6 @@
 """Many lists of different lengths, as one flat array and the offsets between them.
 
-A table's columns of lists as `Ragged`, so that no step needs a Python list for each row.
+Ids and labels are held so from the encoder to the shard, and no step needs a list for each row.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,6 +16,10 @@ from tokenloom.transforms.core.rules import IGNORED
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Array = NDArray[Any]
+
+# Longer rows are copied one by one, which beats an index of 8 bytes for every value.
+_LONG_ROW = 128
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,9 @@ class Ragged:
 
     def _gather(self, starts: Ints, lengths: Ints) -> "Ragged":
         offsets = offsets_of(lengths)
+        if offsets[-1] > _LONG_ROW * len(lengths):
+            bounds = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
+            return Ragged(np.concatenate([self.values[a:b] for a, b in bounds]), offsets)
         index = np.repeat(starts - offsets[:-1], lengths)
         index += np.arange(len(index))
         return Ragged(self.values.take(index), offsets)
@@ -98,9 +105,11 @@ def repeated(values: Sequence[int], where: Flags, dtype: type = np.int32) -> Rag
     return Ragged(np.tile(np.array(values, dtype), where.sum()), offsets_of(where * len(values)))
 
 
-def one_after_another(first: Ragged, second: Ragged) -> Ragged:
-    offsets = np.concatenate([first.starts, second.offsets + len(first.values)])
-    return Ragged(np.concatenate([first.values, second.values]), offsets)
+def one_after_another(*parts: Ragged) -> Ragged:
+    if len(parts) == 1:
+        return parts[0]
+    lengths = np.concatenate([part.lengths for part in parts])
+    return Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
 
 
 def side_by_side(*parts: Ragged) -> Ragged:
@@ -128,9 +137,6 @@ def within(bounds: Ints, size: int) -> Flags:
     """
     runs = np.diff(bounds, prepend=0, append=size)
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs)
-
-
-Array = NDArray[Any]
 
 
 def one_chunk(column: pa.ChunkedArray) -> pa.Array:

@@ -1,1 +1,1 @@
-"""The tokenizer as workers see it."""
+"""Texts to token ids. The reference is always right; an encoder in `fast/` must equal it."""

@@ -1,7 +1,4 @@
-"""Checks a fast encoder against the reference, on a sample of everything that it encodes.
-
-Text on which encoders are known to part ways.
-"""
+"""Checks a fast encoder against the reference, on probe texts and on a sample of each batch."""
 
 import random
 import zlib
@@ -10,8 +7,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tokenloom.transforms.core.ragged import ints
-from tokenloom.transforms.encoders.encoder import Encoded, Encoder, Marks, Mismatch
+from tokenloom.transforms.core.ragged import Ragged, ints
+from tokenloom.transforms.encoders.column import TextColumn
+from tokenloom.transforms.encoders.encoder import Encoded, Encoder, Mismatch
+from tokenloom.transforms.encoders.reference import ReferenceEncoder
 
 # The reference is some thirty times slower than all else, so this costs a tenth of the time.
 AUDITED_SHARE = 1 / 300
@@ -19,7 +18,7 @@ AUDITED_SHARE = 1 / 300
 _SHORTEST_EXCERPT = 512
 _LONGEST_EXCERPT = 1 << 16
 # The tokens at each end of an excerpt, which may differ for having been cut out.
-_FRAYED = 8
+_MARGIN = 8
 # From a random start, a prime stride scatters the sample and visits each row once.
 _STRIDE = 2**31 - 1
 
@@ -27,45 +26,49 @@ _STRIDE = 2**31 - 1
 class AuditedEncoder:
     """Raises Mismatch. The sample depends on the batch alone, so a retry checks the same rows."""
 
-    def __init__(self, fast: Encoder, reference: Encoder, share: float = AUDITED_SHARE) -> None:
+    def __init__(
+        self, fast: Encoder, reference: ReferenceEncoder, share: float = AUDITED_SHARE
+    ) -> None:
         self.name = fast.name
         self._fast = fast
         self._reference = reference
         self._share = share
 
-    def encode(self, texts: Sequence[str], marks: Marks) -> Encoded:
-        encoded = self._fast.encode(texts, marks)
-        rows = [
+    def encode_column(self, texts: TextColumn) -> Encoded:
+        encoded = self._fast.encode_column(texts)
+        rows = ints(
             row
-            for row, excerpt in self._sample(texts)
-            if excerpt == texts[row] or not self._occurs(excerpt, encoded.ids[row])
-        ]
-        exact = self._reference.encode([texts[row] for row in rows], [marks[row] for row in rows])
-        if not exact.equals(encoded.take(ints(rows))):
+            for row, excerpt in self._sample(texts.utf8)
+            if excerpt is None or not self._occurs(excerpt, encoded.ids[row])
+        )
+        if not self._reference.encode_column(texts.take(rows)).equals(encoded.take(rows)):
             raise Mismatch("its tokens differ from the reference's")
         return encoded
 
-    def _sample(self, texts: Sequence[str]) -> Iterator[tuple[int, str]]:
-        size = sum(map(len, texts))
+    def _sample(self, texts: Ragged) -> Iterator[tuple[int, str | None]]:
+        """Rows, each with the excerpt to check, or None to check all of it."""
+        size = len(texts.values)
         if not size:
             return
-        chance = random.Random(zlib.crc32(texts[0][:256].encode(), size & 0xFFFFFFFF))
+        chance = random.Random(zlib.crc32(texts.values[:256].tobytes(), size & 0xFFFFFFFF))
         first, budget = chance.randrange(len(texts)), size * self._share
         for step in range(len(texts)):
-            row = (first + step * _STRIDE) % len(texts)
-            length = int(min(max(budget, _SHORTEST_EXCERPT), _LONGEST_EXCERPT, len(texts[row])))
-            start = chance.randint(0, len(texts[row]) - length)
-            yield row, texts[row][start : start + length]
+            text = texts[row := (first + step * _STRIDE) % len(texts)]
+            length = int(min(max(budget, _SHORTEST_EXCERPT), _LONGEST_EXCERPT, len(text)))
+            start = chance.randint(0, len(text) - length)
+            excerpt = text[start : start + length].tobytes().decode(errors="ignore")
+            yield row, excerpt if length < len(text) else None
             budget -= length
             if budget <= 0:
                 return
 
     def _occurs(self, excerpt: str, ids: NDArray[Any]) -> bool:
         """False is no verdict: the whole text is compared then."""
-        expected = self._reference.encode([excerpt], [()]).ids.values[_FRAYED:-_FRAYED]
+        expected = self._reference.encode([excerpt], [()]).ids.values[_MARGIN:-_MARGIN]
         return len(expected) > 0 and expected.tobytes() in ids.tobytes()
 
 
+# Kinds of text on which encoders tend to differ.
 _SAMPLES = (
     "",
     " ",

@@ -1,17 +1,17 @@
 """What every encoder does: texts to ids, and positions in a text to positions among its ids."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from tokenloom.transforms.core.ragged import Ints, Ragged
+from tokenloom.transforms.core.ragged import Ints, Ragged, one_after_another
+from tokenloom.transforms.encoders.column import Marks as Marks
+from tokenloom.transforms.encoders.column import TextColumn
 
 Span = tuple[int, int]
-# For each text, character positions that never decrease.
-Marks = Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,11 @@ class Encoded:
     ended: Ragged
     # For each mark, how many tokens begin before it.
     begun: Ragged
+
+    @staticmethod
+    def concatenate(parts: "list[Encoded]") -> "Encoded":
+        columns = zip(*((it.ids, it.ended, it.begun) for it in parts), strict=True)
+        return Encoded(*(one_after_another(*column) for column in columns))
 
     def take(self, rows: Ints) -> "Encoded":
         return Encoded(self.ids.take(rows), self.ended.take(rows), self.begun.take(rows))
@@ -47,7 +52,8 @@ class Encoded:
 class Encoder(Protocol):
     name: str
 
-    def encode(self, texts: Sequence[str], marks: Marks) -> Encoded: ...
+    def encode_column(self, texts: TextColumn) -> Encoded:
+        """Raises EncodeError. A fast encoder also raises Mismatch."""
 
 
 class EncodeError(Exception):
@@ -55,11 +61,11 @@ class EncodeError(Exception):
 
 
 class Panic(EncodeError):
-    """It failed in a way that its makers did not foresee."""
+    """The library panicked, which is a bug in it."""
 
 
 class Unsupported(Exception):
-    """The fast encoder cannot serve here. The message completes "... because"."""
+    """No fast encoder can serve this tokenizer. The message completes "... because"."""
 
 
 class Mismatch(Exception):

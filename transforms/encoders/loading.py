@@ -1,4 +1,4 @@
-"""A staged tokenizer at work. Its encoders are loaded on first use, once for each process."""
+"""Loads a staged tokenizer's encoders, once for each process, and sends each text to one."""
 
 import functools
 import threading
@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from tokenizers.models import Unigram
 
 from tokenloom.transforms.core.errors import TokenloomError, printable
 from tokenloom.transforms.core.ragged import Ints, Ragged, ints
-from tokenloom.transforms.encoders.encoder import Encoded, Encoder, Marks, Span
-from tokenloom.transforms.encoders.fastokens import FastEncoder
+from tokenloom.transforms.encoders import windows
+from tokenloom.transforms.encoders.column import Marks, TextColumn
+from tokenloom.transforms.encoders.encoder import Encoded, EncodeError, Encoder, Span
+from tokenloom.transforms.encoders.fast import load_fast_encoder
 from tokenloom.transforms.encoders.literal import LiteralEncoder
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
 from tokenloom.transforms.encoders.staged import StagedTokenizer
@@ -18,14 +21,17 @@ from tokenloom.transforms.storage import Storage, join
 
 
 class Encoders:
+    """The encoders of one tokenizer."""
+
     def __init__(self, backend: str) -> None:
         self._backend = backend
         self.reference = ReferenceEncoder(backend)
+        self.is_unigram = isinstance(self.reference.backend.model, Unigram)
 
     @functools.cached_property
     def fast(self) -> Encoder:
         """Raises Unsupported."""
-        return FastEncoder(self._backend, self.reference)
+        return load_fast_encoder(self._backend, self.reference)
 
     @functools.cached_property
     def literal(self) -> LiteralEncoder:
@@ -36,6 +42,8 @@ _LOADING = threading.Lock()
 _LOADED: dict[str, Encoders] = {}
 # A run has one tokenizer. A notebook that tries many should not keep them all.
 _MOST_LOADED = 4
+# In one call of an encoder. One long chat can give thousands of texts.
+_MOST_CHARACTERS = 1 << 21
 
 
 def load_encoders(staged: StagedTokenizer, storage: Storage) -> Encoders:
@@ -68,15 +76,34 @@ class TextEncoder:
         self, texts: Sequence[str], marks: Marks, literal: Sequence[Sequence[Span]]
     ) -> Encoded:
         """Control strings in a text's `literal` spans stay text."""
-        rows = [row for row, spans in enumerate(literal) if spans]
-        if not rows:
-            return self.encoder.encode(texts, marks)
-        others = self.encoder.encode(
-            ["" if spans else text for text, spans in zip(texts, literal, strict=True)],
-            [() if spans else row for row, spans in zip(marks, literal, strict=True)],
-        )
-        chosen = [(texts[row], marks[row], literal[row]) for row in rows]
-        return others.replace(ints(rows), self.encoders.literal.encode(chosen))
+        sizes = ints(map(len, texts))
+        if len(texts) > 1 and sizes.sum() > _MOST_CHARACTERS:
+            halves = slice(len(texts) // 2), slice(len(texts) // 2, None)
+            parts = [self.encode(texts[half], marks[half], literal[half]) for half in halves]
+            return Encoded.concatenate(parts)
+        if not (rows := np.flatnonzero(sizes > windows.WINDOW).tolist()):
+            return self._encode_whole(texts, marks, literal)
+        short = self._encode_whole(*_blanked(rows, texts, marks, literal))
+        long = [
+            windows.encode_in_windows(
+                self._encode_whole, texts[row], marks[row], literal[row], self.encoders.is_unigram
+            )
+            for row in rows
+        ]
+        return short.replace(ints(rows), Encoded.concatenate(long))
+
+    def _encode_whole(
+        self, texts: Sequence[str], marks: Marks, literal: Sequence[Sequence[Span]]
+    ) -> Encoded:
+        if rows := [row for row, spans in enumerate(literal) if spans]:
+            others = self._encode_whole(*_blanked(rows, texts, marks, literal))
+            chosen = [(texts[row], marks[row], literal[row]) for row in rows]
+            return others.replace(ints(rows), self.encoders.literal.encode(chosen))
+        try:
+            column = TextColumn.of(texts, marks)
+        except UnicodeEncodeError as error:
+            raise EncodeError("it holds a lone surrogate") from error
+        return self.encoder.encode_column(column)
 
     def stop_ids(self, stop: str) -> Sequence[int]:
         """The tokens that end a turn: EOS where the template has no terminator."""
@@ -93,5 +120,15 @@ class TextEncoder:
 
 
 @functools.lru_cache(maxsize=8)
-def _ids_of(encoder: Encoder, text: str) -> tuple[int, ...]:
+def _ids_of(encoder: ReferenceEncoder, text: str) -> tuple[int, ...]:
     return tuple(encoder.encode([text], [()]).ids.values.tolist())
+
+
+def _blanked(
+    rows: list[int], texts: Sequence[str], marks: Marks, literal: Sequence[Sequence[Span]]
+) -> tuple[Sequence[str], Marks, Sequence[Sequence[Span]]]:
+    """The batch with these rows left empty."""
+    texts, marks, literal = list(texts), list(marks), list(literal)
+    for row in rows:
+        texts[row], marks[row], literal[row] = "", (), ()
+    return texts, marks, literal

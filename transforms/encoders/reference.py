@@ -1,7 +1,4 @@
-"""The special tokens that a tokenizer puts around one text or a pair of texts.
-
-The reference encoder: Hugging Face's `tokenizers` on the backend that `AutoTokenizer` built.
-"""
+"""The reference encoder: Hugging Face's `tokenizers` on the backend that `AutoTokenizer` built."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -12,12 +9,16 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tokenloom.transforms.core.ragged import Ragged
-from tokenloom.transforms.encoders.encoder import Encoded, Marks, native_call
+from tokenloom.transforms.encoders.column import Marks, TextColumn
+from tokenloom.transforms.encoders.encoder import Encoded, native_call
 
 
 @dataclass(frozen=True)
 class SpecialTokenFrame:
-    """For BERT and a pair, the gaps are ([CLS],), ([SEP],) and ([SEP],)."""
+    """The special tokens that a tokenizer puts around one text or a pair of texts.
+
+    For BERT and a pair, the gaps are ([CLS],), ([SEP],) and ([SEP],).
+    """
 
     # The ids before, between and after the texts, and their token types.
     gaps: tuple[tuple[int, ...], ...]
@@ -72,6 +73,9 @@ class ReferenceEncoder:
         self.swallowing = [token_id for token_id, token in added.items() if token.rstrip]
         # The frames stand in for the post-processor, which may also trim spaces off the offsets.
         self.backend.post_processor = None
+
+    def encode_column(self, texts: TextColumn) -> Encoded:
+        return self.encode(texts.strings, texts.character_marks())
 
     def encode(self, texts: Sequence[str], marks: Marks) -> Encoded:
         tokenizer = self.backend

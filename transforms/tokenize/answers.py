@@ -25,7 +25,7 @@ class Answers:
         self._codec = codec
         self._rules = rules
         self._budget = Budget.of(rules)
-        self._history = HistoryCutter(codec, self.marker, self._budget)
+        self.history = HistoryCutter(codec, self.marker, self._budget)
 
     def encode(self, examples: Sequence[Example], refusals: Refusals) -> list[Sequences]:
         count = len(examples[0].drafts)
@@ -85,7 +85,7 @@ class Answers:
             for row in np.flatnonzero(longest(whole) > self._budget.max_length).tolist()
             if row not in refusals and self._has_one_answer(examples[row].drafts[0])
         }
-        return self._history.shorten(whole, chats, refusals)
+        return self.history.shorten(whole, chats, refusals)
 
     def _has_one_answer(self, draft: MarkedText) -> bool:
         """Other chats are cut from the right."""

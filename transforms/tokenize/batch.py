@@ -31,6 +31,8 @@ class MarkedText(msgspec.Struct, gc=False):
     # For a chat, what the text was rendered from and to.
     conversation: Conversation | None = None
     rendered: Rendered | None = None
+    # Tokens of old turns that were never rendered, since they could not be kept.
+    omitted_tokens: int = 0
 
 
 class Example(msgspec.Struct, gc=False):

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 
 import msgspec
 
@@ -13,8 +12,9 @@ from tokenloom.transforms.core.errors import printable
 from tokenloom.transforms.core.records import Records
 from tokenloom.transforms.core.rules import LOGIC_VERSION, Rules
 from tokenloom.transforms.encoders.audit import AuditedEncoder, probe_texts
+from tokenloom.transforms.encoders.column import TextColumn
 from tokenloom.transforms.encoders.encoder import EncodeError, Mismatch, Unsupported
-from tokenloom.transforms.encoders.fastokens import fast_version
+from tokenloom.transforms.encoders.fast import library_versions
 from tokenloom.transforms.encoders.loading import Encoders, TextEncoder, load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer, cache_folder
 from tokenloom.transforms.storage import Storage
@@ -35,7 +35,7 @@ class Qualification:
 def qualify(
     staged: StagedTokenizer, rules: Rules, storage: Storage, sample: Records
 ) -> Qualification:
-    """The fast encoder must equal the reference on awkward text, and on the start of `sample`.
+    """The fast encoder must equal the reference on the probe texts, and on the start of `sample`.
 
     Verdicts are cached, so a run on the same input loads no encoder for this.
     """
@@ -44,32 +44,30 @@ def qualify(
     fault = _fault(staged, rules, storage, _start_of(sample))
     if not fault:
         return Qualification(EncoderChoice.AUTO)
-    note = f"The slower reference encoder is used in place of fastokens, because {fault}."
+    note = f"The slower reference encoder is used, because {fault}."
     return Qualification(EncoderChoice.REFERENCE, printable(note))
 
 
 def _fault(staged: StagedTokenizer, rules: Rules, storage: Storage, sample: Records) -> str:
-    if fast_version() is None:
-        return "it is not installed"
     texts = probe_texts(staged.control_strings + staged.added_strings)
-    libraries = (fast_version(), version("tokenizers"), LOGIC_VERSION)
-    return _remembered(
+    libraries = (library_versions(), LOGIC_VERSION)
+    return _cached_verdict(
         (libraries, staged.vocabulary_fingerprint, texts),
         lambda: _fault_on_texts(load_encoders(staged, storage), texts),
-    ) or _remembered(
+    ) or _cached_verdict(
         (libraries, staged.fingerprint, rules, sample.values),
         lambda: _fault_on_records(staged, rules, load_encoders(staged, storage), sample),
     )
 
 
 def _fault_on_texts(encoders: Encoders, texts: list[str]) -> str:
-    marks = [range(0, len(text) + 1, 3) for text in texts]
+    column = TextColumn.of(texts, [range(0, len(text) + 1, 3) for text in texts])
     try:
-        _fully_audited(encoders).encode(texts, marks)
+        _fully_audited(encoders).encode_column(column)
     except Unsupported as reason:
         return str(reason)
     except (Mismatch, EncodeError) as reason:
-        return f"on a test of awkward text {reason}"
+        return f"{encoders.fast.name} failed on the probe texts: {reason}"
     return ""
 
 
@@ -81,7 +79,7 @@ def _fault_on_records(
     except Unsupported as reason:
         return str(reason)
     except Mismatch as reason:
-        return f"on a sample of the input {reason}"
+        return f"{encoders.fast.name} failed on a sample of the input: {reason}"
     return ""
 
 
@@ -97,7 +95,7 @@ def _start_of(sample: Records) -> Records:
     return replace(sample, values=sample.values[:count], lines=sample.lines[:count])
 
 
-def _remembered(question: object, answer: Callable[[], str]) -> str:
+def _cached_verdict(question: object, answer: Callable[[], str]) -> str:
     file = cache_folder("verdicts") / hashlib.sha256(ascii(question).encode()).hexdigest()[:32]
     with contextlib.suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(file.read_bytes(), type=str)

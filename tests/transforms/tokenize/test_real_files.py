@@ -16,10 +16,9 @@ def assert_equals_reference(name, task, records, **options):
     reference = Reference(name, task, **options)
     expected = [(line, row) for line, raw in enumerate(records, 1) for row in reference.rows(raw)]
     assert len({line for line, _ in expected}) > len(records) / 4
-    is_byte_level = name not in (BERT, T5)
-    for encoder in ENCODERS if is_byte_level else ["auto"]:
+    for encoder in ENCODERS:
         result = tokenize(name, task, records, encoder=encoder, **options)
-        assert (result.encoder == "fastokens") == (is_byte_level and encoder == "auto")
+        assert (result.encoder == "reference") == (encoder == "reference")
         faulty = [reject for reject in result.rejects if reject.reason not in NOT_FAULTY]
         assert [reject for reject in faulty if reject.reason != Reason.IDENTICAL_PAIR] == []
         lines = result.metadata["line"].to_pylist()

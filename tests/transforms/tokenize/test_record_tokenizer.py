@@ -82,7 +82,7 @@ def test_a_worker_needs_neither_fastokens_nor_transformers():
     program = f"""
 import sys
 sys.modules.update(fastokens=None, transformers=None, torch=None, apache_beam=None)
-from tests.transforms.tasks.running import tokenize
+from tests.transforms.tokenize.running import tokenize
 result = tokenize({GPT2!r}, "sft", [{{"prompt": "Say hi:", "completion": " hi"}}])
 print(result.encoder, result.rows["input_ids"].to_pylist())
 """

@@ -1,14 +1,17 @@
 """A fast encoder that is wrong on purpose must never reach the output."""
 
+import sys
+
 import numpy as np
 import pytest
 
-from tests.models import BERT, GPT2, SMOL
+from tests.models import BERT, GPT2
 from tests.reference import Reference
 from tests.transforms.tokenize.running import records_of, rules_of, staged, tokenize
+from tokenloom.transforms.encoders import loading
 from tokenloom.transforms.encoders.loading import load_encoders
 from tokenloom.transforms.storage import Storage
-from tokenloom.transforms.tokenize import qualification, qualify
+from tokenloom.transforms.tokenize import Qualification, qualification, qualify
 
 pytest.importorskip("fastokens")
 
@@ -50,27 +53,28 @@ def panic(ids):
     raise PanicException("index out of bounds")
 
 
-def verdict(name, **options):
-    return qualify(staged(name), rules_of("sft", **options), Storage(), records_of(FRUITS, "sft"))
+def verdict(name, task="sft", **options):
+    records = records_of(FRUITS if task == "sft" else [{"text": "A plum", "label": 1}], task)
+    return qualify(staged(name), rules_of(task, **options), Storage(), records)
 
 
-@pytest.mark.parametrize("name", [GPT2, SMOL])
-def test_fastokens_qualifies_and_the_verdict_is_remembered(name, monkeypatch):
-    assert verdict(name) == qualify.Qualification("auto", None)
+@pytest.mark.parametrize("name", [GPT2, BERT])
+def test_a_fast_encoder_qualifies_and_the_verdict_is_remembered(name, monkeypatch):
+    assert verdict(name, "classify") == Qualification("auto", None)
     monkeypatch.setattr(qualification, "load_encoders", None)
-    assert verdict(name).encoder == "auto"
+    assert verdict(name, "classify").encoder == "auto"
 
 
 def test_the_note_says_why_the_reference_is_used_unless_it_was_asked_for(monkeypatch):
-    assert "byte-level BPE" in verdict(BERT).note
-    assert verdict(GPT2, encoder="reference") == qualify.Qualification("reference", None)
-    monkeypatch.setattr(qualification, "fast_version", lambda: None)
-    assert "not installed" in verdict(GPT2).note
+    assert verdict(GPT2, encoder="reference") == Qualification("reference", None)
+    monkeypatch.setitem(sys.modules, "fastokens", None)
+    monkeypatch.setattr(loading, "_LOADED", {})
+    assert "because fastokens is not installed" in verdict(GPT2).note
 
 
 @pytest.mark.parametrize(
     ("change", "place"),
-    [(swapping(197, 198), "awkward"), (panic, "awkward"), (swapping(PLUM, PEAR), "sample")],
+    [(swapping(197, 198), "probe texts"), (panic, "probe texts"), (swapping(PLUM, PEAR), "sample")],
 )
 def test_qualification_catches_a_wrong_encoder(sabotage, change, place):
     sabotage(change)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.transforms.core.choices import TrainOn
+from tokenloom.transforms.core.ragged import ints
 from tokenloom.transforms.core.records import Completion, Conversation, Judged
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
@@ -25,7 +26,7 @@ class Sft:
     def draft(self, record: Completion | Conversation) -> Sequence[Example]:
         if isinstance(record, Completion):
             return (Example((self._marker.completion(record),)),)
-        return [Example((draft,)) for draft in self._marker.chats(record)]
+        return [Example((draft,)) for draft in self._answers.history.drafts(record)]
 
     def build(self, examples: Sequence[Example]) -> Built:
         refusals = Refusals()
@@ -35,6 +36,10 @@ class Sft:
             everything = np.ones_like(kept.sequences.trained)
             kept = replace(kept, sequences=replace(kept.sequences, trained=everything))
         metadata = answer_metadata(self._codec, whole, [kept])
+        omitted = ints(example.drafts[0].omitted_tokens for example in examples)
+        for name in "length_before", "prompt_before":
+            metadata[name] = metadata[name] + omitted
+        metadata["truncated"] |= omitted > 0
         return Built(labelled_columns(kept.sequences), metadata, refusals)
 
 

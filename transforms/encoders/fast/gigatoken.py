@@ -1,0 +1,85 @@
+"""SentencePiece BPE with byte fallback (Llama 2, Mistral, Gemma), through gigatoken."""
+
+import re
+
+import msgspec
+import numpy as np
+import pyarrow.compute as pc
+
+from tokenloom.transforms.core.ragged import Array, Flags, Ragged
+from tokenloom.transforms.encoders.column import TextColumn, utf8_of
+from tokenloom.transforms.encoders.encoder import EncodeError, Unsupported, native_call
+from tokenloom.transforms.encoders.fast.config import Config, normalizers, pre_tokenizers
+from tokenloom.transforms.encoders.fast.sized import SizedEncoder
+from tokenloom.transforms.encoders.literal import any_of
+from tokenloom.transforms.encoders.reference import ReferenceEncoder
+
+_SPACE = "▁"
+_BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
+_PREPEND = {"type": "Prepend", "prepend": _SPACE}
+_REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
+
+
+def is_sentencepiece_bpe(config: Config) -> bool:
+    return config["model"]["type"] == "BPE" and bool(config["model"].get("byte_fallback"))
+
+
+class Gigatoken(SizedEncoder):
+    name = "gigatoken"
+
+    def __init__(self, config: Config, reference: ReferenceEncoder) -> None:
+        if normalizers(config) not in ([], [_REPLACE], [_PREPEND, _REPLACE]):
+            raise Unsupported("this tokenizer changes a text before it encodes it")
+        sizes = {
+            token: 1 if _BYTE_TOKEN.fullmatch(piece) else len(piece.replace(_SPACE, " ").encode())
+            for piece, token in config["model"]["vocab"].items()
+        }
+        super().__init__(config, reference, sizes)
+        added = config["added_tokens"]
+        self._added = any_of([token["content"] for token in added]).pattern
+        self._is_added = np.isin(np.arange(len(self._sizes)), [token["id"] for token in added])
+        # Metaspace adds no space to a text that begins with one. Prepend does.
+        self._prepends = _PREPEND in normalizers(config)
+        schemes = {step.get("prepend_scheme") for step in pre_tokenizers(config)}
+        self._after_added = self._prepends or "always" in schemes
+        self._at_start = self._after_added or "first" in schemes
+        try:
+            import gigatoken
+
+            with native_call():
+                self._tokenizer = gigatoken.Tokenizer.from_json(msgspec.json.encode(config))
+        except ImportError as error:
+            raise Unsupported("gigatoken is not installed") from error
+        except EncodeError as error:
+            raise Unsupported(f"gigatoken cannot load this tokenizer ({error})") from error
+
+    def call_library(self, texts: TextColumn) -> Ragged:
+        import awkward as ak
+
+        data = ak.contents.NumpyArray(texts.utf8.values, parameters={"__array__": "char"})
+        offsets = ak.index.Index64(texts.utf8.offsets)
+        strings = ak.contents.ListOffsetArray(offsets, data, parameters={"__array__": "string"})
+        ids = self._tokenizer.encode_batch(ak.Array(strings), parallel=False).layout
+        return Ragged(ids.content.data.view(np.int32), ids.offsets.data)
+
+    def known_to_differ(self, texts: TextColumn) -> Flags:
+        """In a text, the sign that stands for a space has three bytes and not one."""
+        found: Flags = pc.match_substring_regex(texts.array, _SPACE).to_numpy(zero_copy_only=False)
+        return found
+
+    def token_sizes(self, texts: TextColumn, ids: Ragged) -> Array:
+        """A space that the tokenizer puts before a run of text is no byte of that text."""
+        sizes = super().token_sizes(texts, ids)
+        if not self._at_start or not len(sizes):
+            return sizes
+        runs, firsts = texts.utf8, ids.starts
+        if self._after_added:
+            runs = utf8_of(pc.split_pattern_regex(texts.array, self._added).flatten())
+            added = np.flatnonzero(self._is_added.take(ids.values, mode="clip"))
+            firsts = np.sort(np.concatenate([firsts, added + 1]))
+            if len(firsts) != len(runs):
+                return sizes  # They will not add up.
+        spaced = (runs.lengths > 0) & (self._prepends | ~runs.matches(0, b" "))
+        firsts = firsts[spaced & (firsts < len(sizes))]
+        sizes[firsts[~self._is_added.take(ids.values[firsts], mode="clip")]] -= 1
+        return sizes

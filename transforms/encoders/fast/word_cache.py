@@ -1,0 +1,129 @@
+"""WordPiece (BERT) and Unigram (T5, XLM-R): the reference encodes each distinct word only once.
+
+These tokenizers split a text at white space before anything else looks at it, so a text's ids are
+those of its words, one after another. Most words of any text have been seen before.
+"""
+
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.transforms.core.ragged import Flags, Ints, Ragged, ints, offsets_of
+from tokenloom.transforms.encoders.column import TextColumn
+from tokenloom.transforms.encoders.encoder import Encoded, Unsupported
+from tokenloom.transforms.encoders.fast.config import Config, normalizers, pre_tokenizers
+from tokenloom.transforms.encoders.reference import ReferenceEncoder
+
+# About 100 MB. A full cache starts again, and soon has the common words back.
+_MOST_WORDS = 500_000
+# In bytes. A longer one, such as a sentence of a script without spaces, will hardly come again.
+_LONGEST_WORD = 48
+
+# SentencePiece's normalizer deletes these. Where one begins a text, the reference's offsets are
+# shifted in all of the words after it.
+_DELETED = r"[\x01-\x08\x0b\x0e-\x1f\x7f\x8f\x9f]"
+
+_SPLITS_AT_SPACES = {"BertPreTokenizer", "WhitespaceSplit", "Whitespace"}
+_STAYS_IN_A_WORD = {
+    *_SPLITS_AT_SPACES,
+    *("BertNormalizer", "Precompiled", "Lowercase", "StripAccents", "Strip"),
+    *("NFC", "NFD", "NFKC", "NFKD", "Punctuation", "Digits"),
+}
+
+
+def is_wordpiece_or_unigram(config: Config) -> bool:
+    return config["model"]["type"] in ("WordPiece", "Unigram")
+
+
+class WordCache:
+    name = "word-cache"
+
+    def __init__(self, config: Config, reference: ReferenceEncoder) -> None:
+        splitters, added = pre_tokenizers(config), config["added_tokens"]
+        if not splitters or splitters[0]["type"] not in _SPLITS_AT_SPACES:
+            raise Unsupported("this tokenizer does not split a text at white space")
+        spelled = "".join(token["content"] for token in added)
+        if any(map(str.isspace, spelled)) or not all(
+            map(_stays_in_a_word, normalizers(config) + splitters)
+        ):
+            raise Unsupported("this tokenizer's tokens for a word can depend on its neighbours")
+        self._reference = reference
+        self._splits_chinese = spelled.isascii() and any(
+            step.get("handle_chinese_chars") for step in normalizers(config)
+        )
+        self._deletes = any(step["type"] == "Precompiled" for step in normalizers(config))
+        # These take in the white space around them, which is another word's.
+        self._swallowing = [token["id"] for token in added if token["lstrip"] or token["rstrip"]]
+        # The bytes of each word's ids.
+        self._known: dict[bytes, bytes] = {}
+
+    def encode_column(self, texts: TextColumn) -> Encoded:
+        data = texts.utf8
+        bounds = self._word_bounds(data)
+        buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data.values)]
+        words = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
+        distinct = pc.dictionary_encode(words)
+        by_word = self._ids_of(distinct.dictionary.to_pylist()).take(distinct.indices.to_numpy())
+        ids = Ragged(by_word.values, by_word.offsets[np.searchsorted(bounds, data.offsets)])
+
+        marks = texts.marks
+        positions = marks.values + np.repeat(data.starts, marks.lengths)
+        word = np.searchsorted(bounds, positions, "right") - 1
+        ended = by_word.offsets[word] - np.repeat(ids.starts, marks.lengths)
+        begun = ended.copy()
+        if len(inside := np.flatnonzero(positions > bounds[word])):
+            chosen, counts = np.unique(word[inside], return_counts=True)
+            within = Ragged((positions - bounds[word])[inside], offsets_of(counts))
+            marked = TextColumn(words.take(chosen).cast(pa.large_string()), within)
+            located = self._reference.encode_column(marked)
+            ended[inside] += located.ended.values
+            begun[inside] += located.begun.values
+        encoded = Encoded(ids, marks.like(ended), marks.like(begun))
+        if len(rows := np.flatnonzero(self._known_to_differ(texts, ids))):
+            return encoded.replace(rows, self._reference.encode_column(texts.take(rows)))
+        return encoded
+
+    def _known_to_differ(self, texts: TextColumn, ids: Ragged) -> Flags:
+        differs: Flags = ids.count(np.isin(ids.values, self._swallowing)) > 0
+        if self._deletes and len(texts.marks.values):
+            differs |= pc.match_substring_regex(texts.array, _DELETED).to_numpy(False)
+        return differs
+
+    def _word_bounds(self, texts: Ragged) -> Ints:
+        """A word starts with its text, at a space, or under BERT at a Chinese character."""
+        data = texts.values
+        starts = np.ones(len(data) + 1, bool)
+        np.equal(data, ord(" "), out=starts[:-1])
+        if self._splits_chinese:
+            # U+4E00 to U+9FFF, by their first two bytes.
+            leads = np.flatnonzero(data - np.uint8(0xE4) < 6)
+            starts[leads[(data[leads] > 0xE4) | (data[leads + 1] >= 0xB8)]] = True
+        starts[texts.starts] = True
+        return np.flatnonzero(starts)
+
+    def _ids_of(self, words: list[bytes]) -> Ragged:
+        found = list(map(self._known.get, words))
+        new = [at for at, ids in enumerate(found) if ids is None]
+        encoded = self._reference.encode([words[at].decode() for at in new], [()] * len(new)).ids
+        if len(self._known) > _MOST_WORDS:
+            self._known = {}
+        packed, ends = encoded.values.tobytes(), (encoded.offsets * 4).tolist()
+        for at, start, end in zip(new, ends, ends[1:], strict=False):
+            found[at] = ids = packed[start:end]
+            if len(words[at]) <= _LONGEST_WORD:
+                self._known[words[at]] = ids
+        rows = cast(list[bytes], found)
+        return Ragged(
+            np.frombuffer(b"".join(rows), np.int32), offsets_of(ints(map(len, rows)) // 4)
+        )
+
+
+def _stays_in_a_word(step: Config) -> bool:
+    if step["type"] == "Metaspace":
+        return bool(step["prepend_scheme"] != "first")
+    if step["type"] == "Replace":
+        squeezes_spaces = (step["pattern"], step["content"]) == ({"Regex": " {2,}"}, " ")
+        return squeezes_spaces or " " not in step["pattern"].get("String", " ")
+    return step["type"] in _STAYS_IN_A_WORD
