@@ -1,30 +1,32 @@
 """Every Beam graph, in the order in which a run needs them. Start reading at `tokenize`.
 
-A step of the driver hands one of these functions to a runner, inside a `Job`. Each imports Beam
-itself, so that a local driver never has to: that takes a second, which its engine spends meanwhile.
+A step of the driver gives one of these functions to a runner, inside a `Job`. Each imports Beam
+itself: that takes a second, which a local run spends in its engine's process, beside the driver.
+
+A list with an entry for each input, unit or shard enters a graph only through `beam.Create`. A
+remote runner reads a long one from storage, so that the graph stays small.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tokenloom.pipeline.runners.job import JobResults
 from tokenloom.transforms.core.records import LabelledText, RawRecords, Records
 from tokenloom.transforms.core.rules import Rules
-from tokenloom.transforms.core.units import Input, UnitStore
+from tokenloom.transforms.core.units import TRAIN, Input, UnitStore
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.readers.settings import ReadSettings
 from tokenloom.transforms.writers import Format
-from tokenloom.transforms.writers.shards import WrittenShard
 
 if TYPE_CHECKING:
     from apache_beam import PCollection, Pipeline
 
     from tokenloom.transforms.beam.steps import LoadedUnit
-    from tokenloom.transforms.postprocess.exchange.shard_assignment import Assignment, ShardAssigner
-    from tokenloom.transforms.postprocess.mix import Mix
+    from tokenloom.transforms.postprocess.exchange.shard_assignment import Assignment
+    from tokenloom.transforms.postprocess.exchange.shard_builder import BuiltShard, ShardBuilder
     from tokenloom.transforms.postprocess.settings import PostprocessSettings, StoredUnit
-    from tokenloom.transforms.postprocess.sidecars import Annotator
+    from tokenloom.transforms.postprocess.sidecars.writer import SidecarWriter
 
 
 @dataclass(frozen=True)
@@ -98,58 +100,47 @@ def write_sidecars(
     *,
     inputs: list[Input],
     reading: ReadSettings,
-    annotator: "Annotator",
+    writer: "SidecarWriter",
 ) -> None:
     """Reads the input again, without tokenizing it, for the postprocess steps that need text."""
     from tokenloom.transforms.beam.read import ReadUnits
     from tokenloom.transforms.beam.steps import step
 
-    def annotate(unit: "LoadedUnit[RawRecords]") -> None:
-        annotator.annotate(unit.id.key, unit.content, unit.input, reading.task)
+    def write(unit: "LoadedUnit[RawRecords]") -> None:
+        writer.write(unit.id.key, unit.content, unit.input, reading.task)
 
-    (pipeline | ReadUnits(inputs, reading, workers))["raw"] | "Annotate" >> step(annotate)
+    (pipeline | ReadUnits(inputs, reading, workers))["raw"] | "Write sidecars" >> step(write)
 
 
 def select_rows(
     pipeline: "Pipeline",
     workers: int | None,
     *,
-    stored: "list[StoredUnit]",
+    units: "list[StoredUnit]",
     settings: "PostprocessSettings",
-    mix: "Mix | None",
     results: JobResults,
 ) -> None:
-    """Decontaminates, deduplicates, splits and mixes: which rows go where, and how often.
-
-    It works on the rows' metadata, and reads no token.
-    """
+    """Filters, splits, mixes and limits: which rows go where, and how often. It reads no token."""
     import apache_beam as beam
 
-    from tokenloom.transforms.beam.exchange import ByUnit
-    from tokenloom.transforms.beam.selection import SelectRows, SettleQuotas
+    from tokenloom.transforms.beam.exchange import JoinWithUnits
+    from tokenloom.transforms.beam.selection import SelectRows
     from tokenloom.transforms.beam.steps import step
     from tokenloom.transforms.beam.tokenize import merge_statistics
     from tokenloom.transforms.beam.write import Save
-    from tokenloom.transforms.postprocess.sidecars import kinds_in
+    from tokenloom.transforms.postprocess.sidecars.carry import kinds_in
 
-    units = pipeline | beam.Create(stored)
-    if verdicts := list(_verdicts(units, stored, settings)):
-        judged = (units, verdicts | beam.Flatten()) | ByUnit()
+    stored = pipeline | beam.Create(units)
+    if drops := list(_filters(stored, units, settings)):
+        filtered = (stored, drops | beam.Flatten()) | JoinWithUnits()
     else:
-        judged = units | beam.Map(lambda unit: (unit, []))
-    quotas: Any = {}
-    findings = {}
-    if mix:
-        settled = judged | SettleQuotas(settings, mix)
-        findings["quotas"] = settled | "List quotas" >> step(lambda it: it.items())
-        quotas = beam.pvalue.AsSingleton(settled)
-    selected = judged | SelectRows(settings, mix, quotas)
-    findings["choices"] = selected["choices"]
-    findings["chosen"] = selected["statistics"] | merge_statistics()
+        filtered = stored | beam.Map(lambda unit: (unit, []))
+    found = filtered | SelectRows(settings)
+    found["selected"] = found.pop("statistics") | merge_statistics()
     if carried := settings.sidecars.carried:
-        kinds = units | "Kinds" >> step(lambda unit: kinds_in(settings.stored(unit, carried)))
-        findings["kinds"] = kinds | beam.Distinct()
-    findings | Save(results.storage, results.folder)
+        kinds = stored | "Kinds" >> step(lambda unit: kinds_in(settings.stored(unit, carried)))
+        found["kinds"] = kinds | beam.Distinct()
+    found | Save(results.storage, results.folder)
 
 
 def write_shards(
@@ -157,30 +148,36 @@ def write_shards(
     workers: int | None,
     *,
     assignments: "list[Assignment]",
-    assigner: "ShardAssigner",
+    builder: "ShardBuilder",
     results: JobResults,
 ) -> None:
     """Moves the selected rows to their shards, and there packs, pads and applies the profile."""
     import apache_beam as beam
 
-    from tokenloom.transforms.beam.exchange import Load, Receive, Send, hops_between, loading
+    from tokenloom.transforms.beam.exchange import (
+        NumberedTable,
+        Receive,
+        Send,
+        hops_between,
+        table_step,
+    )
     from tokenloom.transforms.beam.steps import step
     from tokenloom.transforms.beam.write import Save
 
-    exchange, shards = assigner.settings.post("rows"), assigner.layout.validation.shards.stop
+    exchange, shards = builder.settings.exchange("rows"), builder.shard_count
     # Unshuffled, an assignment goes only to the few shards that it lies in.
-    hops = hops_between(len(assignments), shards) if assigner.settings.shuffle else 1
+    hops = hops_between(len(assignments), shards) if builder.settings.shuffle else 1
 
-    def assign(assignment: "Assignment") -> Iterator[Load]:
-        yield Load(assignment.number, assigner.deal(assignment))
+    def address(assignment: "Assignment") -> Iterator[NumberedTable]:
+        yield NumberedTable(assignment.number, builder.address(assignment))
 
-    def write(received: Load) -> Iterator[tuple[int, WrittenShard]]:
-        yield received.number, assigner.write(received.number, received.table)
+    def write(received: NumberedTable) -> "Iterator[BuiltShard]":
+        yield builder.write(received.number, received.table)
 
     written = (
         pipeline
         | beam.Create(assignments)
-        | "Assign" >> loading(assign)
+        | "Address rows" >> table_step(address)
         | Send(exchange, shards, hops)
         | Receive(exchange)
         | "Write" >> step(write)
@@ -188,20 +185,42 @@ def write_shards(
     {"shards": written} | Save(results.storage, results.folder)
 
 
-def _verdicts(
-    units: "PCollection", stored: "list[StoredUnit]", settings: "PostprocessSettings"
+def find_shared_prompts(
+    pipeline: "Pipeline",
+    workers: int | None,
+    *,
+    units: "list[StoredUnit]",
+    settings: "PostprocessSettings",
+    selected: bool,
+    results: JobResults,
+) -> None:
+    """Counts the prompts that each pair of splits shares, from the hashes in the row metadata."""
+    import apache_beam as beam
+
+    from tokenloom.transforms.beam.selection import FindSharedPrompts
+    from tokenloom.transforms.beam.write import Save
+
+    find = FindSharedPrompts(settings, len(units), sum(unit.records for unit in units), selected)
+    {"shared": pipeline | beam.Create(units) | find} | Save(results.storage, results.folder)
+
+
+def _filters(
+    stored: "PCollection", units: "list[StoredUnit]", settings: "PostprocessSettings"
 ) -> Iterator["PCollection"]:
-    """For each filter that is asked for, the records that it leaves out."""
+    """For each filter that is asked for, `(unit number, URL of its drops)`. They see only train."""
     import apache_beam as beam
 
     from tokenloom.transforms.beam.dedup import FindDuplicates, FindNearDuplicates
 
-    size = len(stored), sum(unit.records for unit in stored)
+    if not (settings.sidecars.overlaps or settings.dedup or settings.near_dedup):
+        return
+    train = stored | "Train" >> beam.Filter(lambda unit: unit.split == TRAIN)
+    size = len(units), sum(unit.records for unit in units)
     if overlaps := settings.sidecars.overlaps:
-        yield units | "Overlaps" >> beam.Map(
+        yield train | "Overlaps" >> beam.Map(
             lambda unit: (unit.number, settings.store.url(unit.key, overlaps))
         )
     if settings.dedup:
-        yield units | FindDuplicates(settings, *size)
+        yield train | FindDuplicates(settings, *size)
     if settings.near_dedup:
-        yield units | FindNearDuplicates(settings, *size)
+        yield train | FindNearDuplicates(settings, *size)

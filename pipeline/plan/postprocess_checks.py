@@ -1,26 +1,36 @@
 """Whether a recipe asks for postprocessing, and what in it cannot work."""
 
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tokenloom.pipeline.options.recipe import Recipe, flag_of
 from tokenloom.transforms.core.choices import MixBy, Profile, Task
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.core.units import Input
 from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.postprocess.split import VALIDATION
 from tokenloom.transforms.profiles import check_profile
 
 
 def wants_postprocess(recipe: Recipe) -> bool:
+    """Whether the output's shards differ from the units' own. Splits alone do not make them."""
     steps = (
         *(recipe.decontaminate, recipe.dedup, recipe.near_dedup, recipe.validation_fraction),
-        *(is_mixed(recipe), recipe.shuffle, recipe.pack, recipe.pad_to_max_length),
+        *(is_mixed(recipe), recipe.limit, recipe.shuffle, recipe.pack, recipe.pad_to_max_length),
         *(recipe.profile is not Profile.DEFAULT, recipe.provenance, recipe.carry),
     )
     return any(steps)
 
 
-def check_postprocess(recipe: Recipe, rules: Rules, staged: StagedTokenizer) -> None:
+def check_postprocess(
+    recipe: Recipe, rules: Rules, staged: StagedTokenizer, inputs: Sequence[Input] = ()
+) -> None:
+    splits = {input.split for input in inputs} | set(recipe.splits)
+    if recipe.validation_fraction and VALIDATION in splits:
+        raise UsageError(
+            "The input has a validation split already. Leave --validation-fraction out."
+        )
     for problem in _problems(recipe, rules, staged):
         raise UsageError(problem)
     check_profile(
@@ -46,10 +56,28 @@ def _problems(recipe: Recipe, rules: Rules, staged: StagedTokenizer) -> Iterator
         yield f"--pack is for the tasks sft and text, and this is {rules.task}. Leave it out."
     if recipe.pad_to_max_length and staged.pad_id is None:
         yield "--pad-to-max-length needs a pad token or an EOS. Name one with --eos-token."
+    if recipe.pad_to_multiple:
+        yield from _multiple_problems(recipe.pad_to_multiple, recipe, rules, staged)
     if recipe.near_dedup and not importlib.util.find_spec("rensa"):
         yield "near_dedup needs the package rensa. Install it, or tokenloom's extra near-dedup."
     if is_mixed(recipe):
         yield from _mix_problems(recipe, rules.task)
+
+
+def _multiple_problems(
+    multiple: int, recipe: Recipe, rules: Rules, staged: StagedTokenizer
+) -> Iterator[str]:
+    if recipe.profile is not Profile.MEGATRON:
+        yield "--pad-to-multiple is for --profile megatron. Add that, or leave it out."
+    if staged.eos_id is None:
+        yield "--pad-to-multiple pads with EOS, and there is none. Name one with --eos-token."
+    # A percentile has no value yet.
+    if not rules.max_length or rules.max_length % multiple:
+        nearest = max(1, (rules.max_length or 4096) // multiple) * multiple
+        yield (
+            f"--pad-to-multiple {multiple} needs a max length that is a multiple of it, "
+            f"such as --max-length {nearest}."
+        )
 
 
 def _mix_problems(recipe: Recipe, task: Task) -> Iterator[str]:
@@ -67,5 +95,5 @@ def _mix_problems(recipe: Recipe, task: Task) -> Iterator[str]:
             yield f"The budgets add up to {budgeted:,}, which is more than mix_total. Raise it."
         if not can_share and budgeted < recipe.mix_total:
             yield "No source has a weight with which to fill mix_total. Leave mix_total out."
-    if task is Task.CLASSIFY and recipe.mix_by is MixBy.TRAINED_TOKENS:
-        yield "Rows for classify have no trained tokens to mix by. Set mix_by to rows or tokens."
+    if task in (Task.CLASSIFY, Task.PROMPT) and recipe.mix_by is MixBy.TRAINED_TOKENS:
+        yield f"Rows for {task} have no trained tokens to mix by. Set mix_by to rows or tokens."

@@ -1,6 +1,6 @@
-"""Finds duplicates across all units. Only keys and signatures travel, never rows.
+"""The Beam steps that find duplicates across all units. Only keys and signatures travel, not rows.
 
-Both transforms take the units, and give `(unit number, the URL of verdicts on its records)`.
+Both take the units, and give `(unit number, the URL of a table of drops)`.
 """
 
 from collections.abc import Callable, Iterator
@@ -8,114 +8,123 @@ from collections.abc import Callable, Iterator
 import apache_beam as beam
 import pyarrow as pa
 
-from tokenloom.transforms.beam.exchange import ByUnit, Load, Receive, Send, hops_between, loading
+from tokenloom.transforms.beam.exchange import (
+    JoinWithUnits,
+    NumberedTable,
+    Receive,
+    Send,
+    buckets_for,
+    hops_between,
+    table_step,
+)
 from tokenloom.transforms.beam.steps import step
 from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.postprocess import dedup, near_dedup
-from tokenloom.transforms.postprocess.exchange.tables import Piece, read_table, write_table
+from tokenloom.transforms.postprocess.exchange.tables import ShuffleBlock, read_table, write_table
 from tokenloom.transforms.postprocess.settings import PostprocessSettings, StoredUnit
 
-_KEYS_IN_A_BUCKET = 250_000
-_Mail = tuple[StoredUnit, list[Piece]]
+_WithBlocks = tuple[StoredUnit, list[ShuffleBlock]]
+_WithPairs = tuple[StoredUnit, pa.Table]
 
 
-class _Search(beam.PTransform):
+class _FindRepeats(beam.PTransform):
     def __init__(self, settings: PostprocessSettings, units: int, records: int) -> None:
         super().__init__()
         self._settings = settings
         self._units = units
         self._records = records
 
-    def _pairs(
+    def _repeats(
         self,
         units: beam.PCollection,
         name: str,
         keys_of: Callable[[StoredUnit], pa.Table],
         keys_of_a_record: int,
     ) -> beam.PCollection:
-        """Each unit that has any, with the records that are not the first to have a key."""
-        there, back = (self._settings.post(f"{name}-{way}") for way in ("offers", "answers"))
-        buckets = 1 + self._records * keys_of_a_record // _KEYS_IN_A_BUCKET
+        """Each unit that repeats a key, with its pairs as `dedup.repeats` gives them."""
+        to_buckets = self._settings.exchange(f"{name}-keys")
+        to_units = self._settings.exchange(f"{name}-first-occurrences")
+        buckets = buckets_for(self._records * keys_of_a_record)
 
-        def offer(unit: StoredUnit) -> Iterator[Load]:
-            yield Load(unit.number, dedup.offers(keys_of(unit), buckets))
+        def distinct(unit: StoredUnit) -> Iterator[NumberedTable]:
+            yield NumberedTable(unit.number, dedup.distinct_keys(keys_of(unit), buckets))
 
-        def answer(bucket: Load) -> Iterator[Load]:
-            yield Load(bucket.number, dedup.answers(bucket.table))
+        def first(bucket: NumberedTable) -> Iterator[NumberedTable]:
+            yield NumberedTable(bucket.number, dedup.first_occurrences(bucket.table))
 
-        def resolve(mail: _Mail) -> Iterator[tuple[StoredUnit, pa.Table]]:
-            unit, pieces = mail
-            if len(pairs := dedup.resolve(keys_of(unit), back.receive(pieces))):
+        def repeats(received: _WithBlocks) -> Iterator[_WithPairs]:
+            unit, blocks = received
+            if len(pairs := dedup.repeats(keys_of(unit), to_units.receive(blocks))):
                 yield unit, pairs
 
-        answers = (
+        occurrences = (
             units
-            | "Offer" >> loading(offer)
-            | "Send offers" >> Send(there, buckets, hops_between(self._units, buckets))
-            | Receive(there)
-            | "Answer" >> loading(answer)
-            | "Send answers" >> Send(back, self._units, hops_between(buckets, self._units))
+            | "Distinct keys" >> table_step(distinct)
+            | "To buckets" >> Send(to_buckets, buckets, hops_between(self._units, buckets))
+            | Receive(to_buckets)
+            | "First occurrences" >> table_step(first)
+            | "To units" >> Send(to_units, self._units, hops_between(buckets, self._units))
         )
-        return (units, answers) | "Answers" >> ByUnit() | "Resolve" >> step(resolve)
+        return (units, occurrences) | JoinWithUnits() | "Repeats" >> step(repeats)
 
 
-class FindDuplicates(_Search):
+class FindDuplicates(_FindRepeats):
     def expand(self, units: beam.PCollection) -> beam.PCollection:
         settings = self._settings
 
         def keys_of(unit: StoredUnit) -> pa.Table:
             return dedup.record_keys(unit, settings.metadata(unit))
 
-        def judge(found: tuple[StoredUnit, pa.Table]) -> Iterator[tuple[int, str]]:
+        def drop(found: _WithPairs) -> Iterator[tuple[int, str]]:
             unit, pairs = found
             url = settings.url("duplicates", unit.number)
-            write_table(dedup.verdicts_on_later(pairs, Reason.DUPLICATE), settings.storage, url)
+            write_table(dedup.drop_repeats(pairs, Reason.DUPLICATE), settings.storage, url)
             yield unit.number, url
 
-        return self._pairs(units, "records", keys_of, 1) | "Judge" >> step(judge)
+        return self._repeats(units, "records", keys_of, 1) | "Drop" >> step(drop)
 
 
-class FindNearDuplicates(_Search):
+class FindNearDuplicates(_FindRepeats):
     def expand(self, units: beam.PCollection) -> beam.PCollection:
         settings, storage = self._settings, self._settings.storage
-        threshold, kind = settings.near_dedup, settings.sidecars.signatures
-        assert threshold and kind
+        threshold, suffix = settings.near_dedup, settings.sidecars.signatures
+        assert threshold and suffix
         width = near_dedup.band_width(threshold)
-        there, back = settings.post("questions"), settings.post("replies")
+        there, back = settings.exchange("requests"), settings.exchange("responses")
 
         def keys_of(unit: StoredUnit) -> pa.Table:
-            signatures = settings.stored(unit, kind)
+            signatures = settings.stored(unit, suffix)
             return near_dedup.band_keys(unit, settings.metadata(unit), signatures, width)
 
-        def ask(found: tuple[StoredUnit, pa.Table]) -> Iterator[Load]:
+        def request(found: _WithPairs) -> Iterator[NumberedTable]:
             unit, pairs = found[0], near_dedup.distinct_pairs(found[1])
             write_table(pairs, storage, settings.url("pairs", unit.number))
-            yield Load(unit.number, near_dedup.questions(unit, pairs))
+            yield NumberedTable(unit.number, near_dedup.signature_requests(unit, pairs))
 
-        def reply(mail: _Mail) -> Iterator[Load]:
-            unit, pieces = mail
-            if (asked := there.receive(pieces)) is not None:
-                yield Load(unit.number, near_dedup.replies(asked, settings.stored(unit, kind)))
+        def respond(received: _WithBlocks) -> Iterator[NumberedTable]:
+            unit, blocks = received
+            if (wanted := there.receive(blocks)) is not None:
+                own = settings.stored(unit, suffix)
+                yield NumberedTable(unit.number, near_dedup.signature_responses(wanted, own))
 
-        def judge(mail: _Mail) -> Iterator[tuple[int, str]]:
-            unit, pieces = mail
-            if (replied := back.receive(pieces)) is not None:
+        def drop(received: _WithBlocks) -> Iterator[tuple[int, str]]:
+            unit, blocks = received
+            if (others := back.receive(blocks)) is not None:
                 pairs = read_table(storage, settings.url("pairs", unit.number))
-                own = settings.stored(unit, kind)
+                own = settings.stored(unit, suffix)
                 url = settings.url("near-duplicates", unit.number)
-                write_table(
-                    near_dedup.near_duplicates(pairs, own, replied, threshold), storage, url
-                )
+                write_table(near_dedup.near_duplicates(pairs, own, others, threshold), storage, url)
                 yield unit.number, url
 
-        pairs = self._pairs(units, "bands", keys_of, near_dedup.PERMUTATIONS // width)
-        questions = (
-            pairs | "Ask" >> loading(ask) | "Send questions" >> Send(there, self._units, hops=1)
+        requests = (
+            self._repeats(units, "bands", keys_of, near_dedup.PERMUTATIONS // width)
+            | "Request signatures" >> table_step(request)
+            | "Send requests" >> Send(there, self._units, hops=1)
         )
-        replies = (
-            (units, questions)
-            | "Questions" >> ByUnit()
-            | "Reply" >> loading(reply)
-            | "Send replies" >> Send(back, self._units, hops=1)
+        responses = (
+            (units, requests)
+            | "Join requests" >> JoinWithUnits()
+            | "Respond" >> table_step(respond)
+            | "Send responses" >> Send(back, self._units, hops=1)
         )
-        return (units, replies) | "Replies" >> ByUnit() | "Judge" >> step(judge)
+        return (units, responses) | "Join responses" >> JoinWithUnits() | "Drop" >> step(drop)

@@ -1,7 +1,7 @@
 """A shuffle of Arrow tables whose bytes go through files.
 
 Beam costs tens of microseconds an element, and its local runner keeps every shuffle in memory. So
-Beam groups only the addresses of the pieces.
+Beam groups only the addresses of the blocks.
 """
 
 import math
@@ -14,14 +14,15 @@ import apache_beam as beam
 import pyarrow as pa
 
 from tokenloom.transforms.beam.steps import step
-from tokenloom.transforms.postprocess.exchange.tables import TO, Exchange, Piece
+from tokenloom.transforms.postprocess.exchange.tables import RECEIVER, Exchange, ShuffleBlock
 
-# More senders and receivers than this would make very many tiny pieces.
-MOST_PIECES_OF_A_TABLE = 256
+# More senders and receivers than this would make very many tiny blocks.
+MOST_BLOCKS_OF_A_TABLE = 256
+KEYS_IN_A_BUCKET = 250_000
 
 
 @dataclass(frozen=True)
-class Load:
+class NumberedTable:
     """A table with the number of its sender or its receiver."""
 
     number: int
@@ -30,80 +31,82 @@ class Load:
     group: int = 0
 
 
-class _LoadCoder(beam.coders.Coder):
+class _TableCoder(beam.coders.Coder):
     """Beam would pickle a table between fused steps just to learn its size."""
 
-    def encode(self, value: Load) -> bytes:
+    def encode(self, value: NumberedTable) -> bytes:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
     def decode(self, encoded: bytes) -> Any:
         return pickle.loads(encoded)
 
-    def estimate_size(self, value: Load) -> int:
+    def estimate_size(self, value: NumberedTable) -> int:
         return int(value.table.get_total_buffer_size())
 
 
-beam.coders.registry.register_coder(Load, _LoadCoder)
+beam.coders.registry.register_coder(NumberedTable, _TableCoder)
 
 
-def loading(function: Callable[..., Iterable[Load]]) -> beam.ParDo:
-    """A step that gives loads."""
-    return step(function).with_output_types(Load)
+def table_step(function: Callable[..., Iterable[NumberedTable]]) -> beam.ParDo:
+    """A step that gives numbered tables, typed so that Beam uses their coder."""
+    return step(function).with_output_types(NumberedTable)
 
 
 class Send(beam.PTransform):
-    """Loads to `(receiver, piece)`, for the receivers in each table's column TO.
+    """Numbered tables to `(receiver, block)`, for the receivers in each table's column RECEIVER.
 
-    Each sender, numbered from 0, sends one load. With several `hops`, workers in between collect
+    Each sender, numbered from 0, sends one table. With several `hops`, workers in between collect
     from a few senders for a range of receivers, and send that on to narrower ranges.
     """
 
-    def __init__(self, post: Exchange, receivers: int, hops: int) -> None:
+    def __init__(self, exchange: Exchange, receivers: int, hops: int) -> None:
         super().__init__()
-        self._post = post
+        self._exchange = exchange
         self._hops = hops
         self._fan = max(2, math.ceil(receivers ** (1 / hops)))
 
-    def expand(self, loads: beam.PCollection) -> beam.PCollection:
-        post, fan = self._post, self._fan
+    def expand(self, tables: beam.PCollection) -> beam.PCollection:
+        exchange, fan = self._exchange, self._fan
 
-        def send(load: Load, hops_left: int) -> Iterator[Any]:
-            groups = load.table[TO].to_numpy() // fan**hops_left
-            name = f"{hops_left}-{load.group}-{load.number}"
-            for group, piece in post.send(name, load.table, groups):
-                yield (group, load.number // fan) if hops_left else group, piece
+        def send(numbered: NumberedTable, hops_left: int) -> Iterator[Any]:
+            groups = numbered.table[RECEIVER].to_numpy() // fan**hops_left
+            name = f"{hops_left}-{numbered.group}-{numbered.number}"
+            for group, block in exchange.send(name, numbered.table, groups):
+                yield (group, numbered.number // fan) if hops_left else group, block
 
-        def relay(addressed: tuple[tuple[int, int], Iterable[Piece]]) -> Iterator[Load]:
-            (group, number), pieces = addressed
-            yield Load(number, post.receive(pieces), group)
+        def relay(
+            addressed: tuple[tuple[int, int], Iterable[ShuffleBlock]],
+        ) -> Iterator[NumberedTable]:
+            (group, number), blocks = addressed
+            yield NumberedTable(number, exchange.receive(blocks), group)
 
         for hops_left in range(self._hops - 1, 0, -1):
-            loads = (
-                loads
+            tables = (
+                tables
                 | f"Send {hops_left}" >> step(send, hops_left)
                 | f"Group {hops_left}" >> beam.GroupByKey()
-                | f"Relay {hops_left}" >> loading(relay)
+                | f"Relay {hops_left}" >> table_step(relay)
             )
-        return loads | "Send" >> step(send, 0)
+        return tables | "Send" >> step(send, 0)
 
 
 class Receive(beam.PTransform):
-    """`(receiver, piece)` to a load for each receiver that was sent any rows."""
+    """`(receiver, block)` to a numbered table for each receiver that was sent any rows."""
 
-    def __init__(self, post: Exchange) -> None:
+    def __init__(self, exchange: Exchange) -> None:
         super().__init__()
-        self._post = post
+        self._exchange = exchange
 
-    def expand(self, pieces: beam.PCollection) -> beam.PCollection:
-        post = self._post
+    def expand(self, blocks: beam.PCollection) -> beam.PCollection:
+        exchange = self._exchange
 
-        def receive(addressed: tuple[int, Iterable[Piece]]) -> Iterator[Load]:
-            yield Load(addressed[0], post.receive(addressed[1]))
+        def receive(addressed: tuple[int, Iterable[ShuffleBlock]]) -> Iterator[NumberedTable]:
+            yield NumberedTable(addressed[0], exchange.receive(addressed[1]))
 
-        return pieces | beam.GroupByKey() | loading(receive)
+        return blocks | beam.GroupByKey() | table_step(receive)
 
 
-class ByUnit(beam.PTransform):
+class JoinWithUnits(beam.PTransform):
     """`(units, (unit number, value))` to every unit with its values, in a fixed order."""
 
     def expand(self, inputs: Any) -> beam.PCollection:
@@ -115,12 +118,16 @@ class ByUnit(beam.PTransform):
         )
 
 
+def buckets_for(keys: int) -> int:
+    return 1 + keys // KEYS_IN_A_BUCKET
+
+
 def hops_between(senders: int, receivers: int) -> int:
-    """For tables that each go to all receivers alike.
+    """How many hops `Send` needs where every sender has rows for every receiver.
 
     >>> hops_between(3, 9000), hops_between(9000, 9000)
     (1, 2)
     """
-    if min(senders, receivers) <= MOST_PIECES_OF_A_TABLE:
+    if min(senders, receivers) <= MOST_BLOCKS_OF_A_TABLE:
         return 1
-    return math.ceil(math.log(receivers, MOST_PIECES_OF_A_TABLE))
+    return math.ceil(math.log(receivers, MOST_BLOCKS_OF_A_TABLE))

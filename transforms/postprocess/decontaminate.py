@@ -1,4 +1,4 @@
-"""An evaluation set as an index of word n-grams, and the records that overlap it."""
+"""Decontamination: finds the records that share word n-grams with an evaluation set."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,9 +10,14 @@ from tokenloom.transforms.core.ragged import Ints
 from tokenloom.transforms.core.records import RawRecords, Record
 from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.normalize.values import folded_keys
+from tokenloom.transforms.postprocess.drops import drop_table, merged_drops
 from tokenloom.transforms.postprocess.exchange.tables import Hashes
-from tokenloom.transforms.postprocess.ngrams import Passages, passages_of, strings_in, words_of
-from tokenloom.transforms.postprocess.settings import one_for_each_record, verdicts_on
+from tokenloom.transforms.postprocess.sidecars.ngrams import (
+    HashedWords,
+    hashed_batches,
+    strings_in,
+    words_of,
+)
 
 # Where an item's question is, the likeliest first.
 _QUESTION_FIELDS = (
@@ -20,14 +25,14 @@ _QUESTION_FIELDS = (
     *("messages", "conversations", "turns", "text", "input"),
 )
 _SYSTEM_FIELDS = ("system", "system_prompt", "tools")
-_SIEVE_BITS = 24
+_BITMAP_BITS = 24
 
 
 def grams_of_items(items: RawRecords, size: int, file: int, line_offset: int) -> pa.Table:
     """Every `size` words in a row of any field, and the whole question if it is shorter.
 
     No other short field counts, or the answer "4" would match half of the input. Punctuation is
-    read both as parting words and as absent, so "don't" is found as "don t" and as "dont".
+    read both as a space and as absent, so "don't" is found as "don t" and as "dont".
     """
     texts, lines = [], []
     for item, line in zip(items.values, items.lines, strict=True):
@@ -38,12 +43,12 @@ def grams_of_items(items: RawRecords, size: int, file: int, line_offset: int) ->
                 if len(words) >= size or (words and text == question):
                     texts.append(words)
                     lines.append(line + line_offset)
-    passages = Passages(texts)
-    hashes, owners = passages.grams_or_whole(size)
+    hashed = HashedWords(texts)
+    hashes, owners = hashed.grams_or_whole(size)
     return pa.table(
         {
             "hash": hashes,
-            "words": np.minimum(passages.lengths[owners], size),
+            "words": np.minimum(hashed.lengths[owners], size),
             "file": np.full(len(hashes), file),
             "line": np.array(lines, np.int64)[owners],
         }
@@ -56,39 +61,39 @@ def index_of(grams: Sequence[pa.Table]) -> pa.Table:
     return whole.take(np.unique(whole["hash"].to_numpy(), return_index=True)[1])
 
 
-class Evaluation:
+class EvaluationIndex:
     def __init__(self, index: pa.Table) -> None:
         self._hashes, self._words, self._files, self._lines = (
             index[name].to_numpy() for name in ("hash", "words", "file", "line")
         )
         self._sizes = np.unique(self._words)[::-1].tolist()
-        # Spares nearly every n-gram the binary search.
-        self._sieve = np.zeros(1 << _SIEVE_BITS, bool)
-        self._sieve[self._hashes >> (64 - _SIEVE_BITS)] = True
+        # Of the hashes' leading bits. It spares nearly every n-gram the binary search.
+        self._bitmap = np.zeros(1 << _BITMAP_BITS, bool)
+        self._bitmap[self._hashes >> (64 - _BITMAP_BITS)] = True
 
     def overlaps(self, records: Sequence[Record]) -> pa.Table:
-        """Verdicts. Each names the item with which the record has its first longest match."""
-        verdicts = []
-        for start, passages in passages_of(records, with_preamble=True):
+        """A table of drops. Each names the item of the record's first longest match."""
+        drops = []
+        for start, hashed in hashed_batches(records, with_system=True):
             for size in self._sizes:
-                hashes, owners = passages.grams(size)
+                hashes, owners = hashed.grams(size)
                 found, entries = self._look_up(hashes)
                 matched, firsts = np.unique(owners[found], return_index=True)
                 item = self._files[entries[firsts]], self._lines[entries[firsts]]
-                verdicts.append(verdicts_on(start + matched, Reason.CONTAMINATED, *item, size))
-        return one_for_each_record(verdicts)
+                drops.append(drop_table(start + matched, Reason.CONTAMINATED, *item, size))
+        return merged_drops(drops)
 
     def _look_up(self, hashes: Hashes) -> tuple[Ints, Ints]:
         """Which of the hashes are in the index, and where."""
-        likely = np.flatnonzero(self._sieve[hashes >> (64 - _SIEVE_BITS)])
+        likely = np.flatnonzero(self._bitmap[hashes >> (64 - _BITMAP_BITS)])
         entries = np.searchsorted(self._hashes, hashes[likely]) % len(self._hashes)
         is_there = self._hashes[entries] == hashes[likely]
         return likely[is_there], entries[is_there]
 
 
 def _readings(text: str) -> Iterator[list[str]]:
-    yield (parted := words_of(text))
-    if (joined := words_of(text, punctuation_parts=False)) != parted:
+    yield (split := words_of(text))
+    if (joined := words_of(text, punctuation_splits=False)) != split:
         yield joined
 
 

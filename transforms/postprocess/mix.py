@@ -1,7 +1,7 @@
-"""How often each source is gone through, and which of its records fill the rest of its share.
+"""Mixing: how many whole passes each source gets, and which records fill the rest of its share.
 
-The seed deals each record of a source a different *draw*. A source is repeated whole while that
-fits, and then gives its lowest draws. A higher weight therefore only adds records.
+The seed gives each record of a source a random rank. A source is repeated whole while that fits,
+and its lowest ranks fill the remainder. A higher weight therefore only adds records.
 """
 
 from collections.abc import Mapping
@@ -14,17 +14,15 @@ import pyarrow as pa
 from tokenloom.transforms.core.choices import MixBy
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.core.ragged import Ints, offsets_of
-from tokenloom.transforms.postprocess.exchange.tables import run_starts
-from tokenloom.transforms.postprocess.settings import StoredUnit
 from tokenloom.transforms.postprocess.shuffle import permuted
 
-# Draws are kept to this many leading bits, so a table of them hardly grows with the source.
-_DRAW_BITS = 15
+# A rank is binned by this many leading bits, so a histogram hardly grows with the source.
+_RANK_BITS = 15
 
 
 @dataclass(frozen=True)
-class Ask:
-    """With neither, the source is taken as it is, or shares a total by its own size."""
+class MixSource:
+    """Without a weight or a budget it is taken as it is, or shares a total by its own size."""
 
     weight: float | None
     budget: int | None
@@ -36,79 +34,83 @@ class Ask:
 class Mix:
     by: MixBy
     total: int | None
-    sources: dict[str | None, Ask]
+    # Plain inputs are the source None.
+    sources: dict[str | None, MixSource]
 
 
 @dataclass(frozen=True)
 class Quota:
-    asked: int = 0
+    """What the mix takes of one source. The default takes every record once."""
+
+    # In the units of `Mix.by`.
+    target: int = 0
     passes: int = 1
-    # Records with a draw below this are taken once more.
+    # Records in a rank bin below this are taken once more.
     cutoff: int = 0
 
 
 def amounts_of(metadata: pa.Table, by: MixBy) -> Ints:
+    """How much each row counts in the mix."""
     if by is MixBy.ROWS:
         return np.ones(len(metadata), np.int64)
     amounts: Ints = metadata[by.value].to_numpy().astype(np.int64)
     return amounts
 
 
-def draws_of(unit: StoredUnit, metadata: pa.Table, mix: Mix, seed: int) -> Ints:
-    """For each row, its record's draw."""
-    places = unit.records_before + np.arange(unit.records)
-    ranks = permuted(places, mix.sources[unit.source].records, seed, "mix", unit.source)
-    return coarse(ranks).take(np.cumsum(run_starts(metadata["record"].to_numpy())) - 1)
+def rank_bins(positions: Ints, mix: Mix, source: str | None, seed: int) -> Ints:
+    """The bin of each record's rank, from its position within its source."""
+    return binned(permuted(positions, mix.sources[source].records, seed, "mix", source))
 
 
-def coarse(ranks: Ints) -> Ints:
-    """Counts on without gaps, in steps that double whenever the ranks do.
+def binned(ranks: Ints) -> Ints:
+    """Low ranks get a bin each. After that, bins double in width whenever the ranks double.
 
-    >>> coarse(np.array([5, 32767, 32768, 32769, 32770, 65536])).tolist()
+    >>> binned(np.array([5, 32767, 32768, 32769, 32770, 65536])).tolist()
     [5, 32767, 32768, 32768, 32769, 49152]
     """
-    dropped = np.maximum(np.frexp(ranks)[1] - _DRAW_BITS, 0).astype(np.int64)
-    draws: Ints = (dropped << (_DRAW_BITS - 1)) + (ranks >> dropped)
-    return draws
+    dropped = np.maximum(np.frexp(ranks)[1] - _RANK_BITS, 0).astype(np.int64)
+    bins: Ints = (dropped << (_RANK_BITS - 1)) + (ranks >> dropped)
+    return bins
 
 
-def quotas_of(mix: Mix, holdings: Mapping[str | None, Ints]) -> dict[str | None, Quota]:
-    """`holdings` has, for each source, the amount that it holds at each draw."""
-    below = {name: offsets_of(holdings.get(name, np.arange(0))) for name in mix.sources}
-    held = {name: int(below[name][-1]) for name in mix.sources}
-    for name, ask in mix.sources.items():
-        if (ask.weight or ask.budget) and not held[name]:
+def quotas_of(mix: Mix, histograms: Mapping[str | None, Ints]) -> dict[str | None, Quota]:
+    """`histograms` has, for each source, the amount in each of its rank bins."""
+    below = {name: offsets_of(histograms.get(name, np.arange(0))) for name in mix.sources}
+    sizes = {name: int(below[name][-1]) for name in mix.sources}
+    for name, source in mix.sources.items():
+        if (source.weight or source.budget) and not sizes[name]:
             raise TokenloomError(
                 f"The source {name} has no {mix.by} left for training, so it cannot fill its "
                 "share. Check its input, or give it a weight or budget of 0."
             )
     return {
-        name: _quota(asked, below[name], at_most=mix.sources[name].budget is not None)
-        for name, asked in _asked(mix, held).items()
+        name: _quota(target, below[name], at_most=mix.sources[name].budget is not None)
+        for name, target in _targets(mix, sizes).items()
     }
 
 
-def _asked(mix: Mix, held: Mapping[str | None, int]) -> dict[str | None, int]:
-    budgets = {name: ask.budget for name, ask in mix.sources.items() if ask.budget is not None}
+def _targets(mix: Mix, sizes: Mapping[str | None, int]) -> dict[str | None, int]:
+    """Budgets come first, and the weights share what is left."""
+    budgets = {name: it.budget for name, it in mix.sources.items() if it.budget is not None}
     weights = {
-        name: Fraction(held[name] if ask.weight is None else ask.weight)
-        for name, ask in mix.sources.items()
+        name: Fraction(sizes[name] if source.weight is None else source.weight)
+        for name, source in mix.sources.items()
         if name not in budgets
     }
     if mix.total is None:
-        shared = sum(held[name] for name in weights if weights[name])
+        shared = sum(sizes[name] for name in weights if weights[name])
     else:
         shared = mix.total - sum(budgets.values())
     whole = sum(weights.values()) or 1
     return budgets | {name: round(shared * weights[name] / whole) for name in weights}
 
 
-def _quota(asked: int, below: Ints, at_most: bool) -> Quota:
-    """`below` is the amount below each draw."""
-    passes, rest = divmod(asked, int(below[-1]) or 1)
+def _quota(target: int, below: Ints, at_most: bool) -> Quota:
+    """`below` is the amount below each rank bin."""
+    passes, rest = divmod(target, int(below[-1]) or 1)
     if not rest:
-        return Quota(asked, passes)
+        return Quota(target, passes)
     cutoff = int(np.searchsorted(below, rest, side="right")) - 1
     if not at_most and below[cutoff + 1] - rest < rest - below[cutoff]:
         cutoff += 1
-    return Quota(asked, passes, cutoff)
+    return Quota(target, passes, cutoff)

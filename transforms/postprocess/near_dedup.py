@@ -1,7 +1,7 @@
-"""Near duplicates by MinHash: records that agree in a whole band of their signatures are compared.
+"""Near deduplication by MinHash and locality-sensitive hashing.
 
-A record is compared with the first record of each of its bands, wherever that one is: it *asks*
-that record's unit, which *replies* with the signature.
+Each band of a record's signature is a key for `dedup`, which pairs the record with the first one
+that has the same band. The unit then requests that record's signature, and compares the two.
 """
 
 from collections.abc import Sequence
@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from tokenloom.transforms.core.ragged import offsets_of
 from tokenloom.transforms.core.records import Record
 from tokenloom.transforms.core.rejects import Reason
-from tokenloom.transforms.postprocess.dedup import verdicts_on_later
-from tokenloom.transforms.postprocess.exchange.tables import TO, run_starts
-from tokenloom.transforms.postprocess.ngrams import passages_of
+from tokenloom.transforms.postprocess.dedup import drop_repeats
+from tokenloom.transforms.postprocess.exchange.tables import RECEIVER, run_starts
 from tokenloom.transforms.postprocess.settings import StoredUnit, unit_and_record
 from tokenloom.transforms.postprocess.shuffle import scrambled
+from tokenloom.transforms.postprocess.sidecars.ngrams import hashed_batches
 
 PERMUTATIONS = 128
 SHINGLE_WORDS = 3
@@ -32,8 +32,8 @@ def signatures_of(records: Sequence[Record]) -> pa.Table:
     from rensa import RMinHash
 
     signatures = np.zeros((len(records), PERMUTATIONS), np.uint16)
-    for start, passages in passages_of(records, with_preamble=False):
-        shingles, owners = passages.grams_or_whole(SHINGLE_WORDS)
+    for start, hashed in hashed_batches(records, with_system=False):
+        shingles, owners = hashed.grams_or_whole(SHINGLE_WORDS)
         worded, counts = np.unique(owners, return_counts=True)
         for first in range(0, len(worded), 4096):
             part = slice(first, first + 4096)
@@ -58,7 +58,7 @@ def band_width(threshold: float) -> int:
 
 
 def band_keys(unit: StoredUnit, metadata: pa.Table, signatures: pa.Table, width: int) -> pa.Table:
-    """A table of keys, as `firsts` takes it."""
+    """A table of keys for `dedup`, with one key for each band of each record."""
     records = metadata["record"].to_numpy()
     matrix = _matrix(signatures)
     rows = np.flatnonzero(run_starts(records) & (matrix.max(axis=1)[records] > 0))
@@ -84,33 +84,34 @@ def distinct_pairs(pairs: pa.Table) -> pa.Table:
     return pairs.filter(run_starts(pairs["id"].to_numpy(), pairs["first_id"].to_numpy()))
 
 
-def questions(unit: StoredUnit, pairs: pa.Table) -> pa.Table:
+def signature_requests(unit: StoredUnit, pairs: pa.Table) -> pa.Table:
+    """Addressed to the units that have the earlier record of each pair."""
     wanted = np.unique(pairs["first_id"].to_numpy())
-    asker = np.full(len(wanted), unit.number)
-    return pa.table({"id": wanted, "asker": asker, TO: unit_and_record(wanted)[0]})
+    requester = np.full(len(wanted), unit.number)
+    return pa.table({"id": wanted, "requester": requester, RECEIVER: unit_and_record(wanted)[0]})
 
 
-def replies(asked: pa.Table, signatures: pa.Table) -> pa.Table:
-    _, records = unit_and_record(asked["id"].to_numpy())
+def signature_responses(requests: pa.Table, signatures: pa.Table) -> pa.Table:
+    _, records = unit_and_record(requests["id"].to_numpy())
     wanted = signatures["signature"].take(records)
-    return pa.table({"id": asked["id"], "signature": wanted, TO: asked["asker"]})
+    return pa.table({"id": requests["id"], "signature": wanted, RECEIVER: requests["requester"]})
 
 
 def near_duplicates(
-    pairs: pa.Table, signatures: pa.Table, replied: pa.Table, threshold: float
+    pairs: pa.Table, signatures: pa.Table, responses: pa.Table, threshold: float
 ) -> pa.Table:
-    """Verdicts, the earliest match of each record first. Their measure is a percentage."""
-    replied = replied.sort_by("id")
-    own, others = _matrix(signatures), _matrix(replied)
+    """A table of drops, the earliest match of each record first. The measure is a percentage."""
+    responses = responses.sort_by("id")
+    own, others = _matrix(signatures), _matrix(responses)
     _, records = unit_and_record(pairs["id"].to_numpy())
-    firsts = np.searchsorted(replied["id"].to_numpy(), pairs["first_id"].to_numpy())
+    earlier = np.searchsorted(responses["id"].to_numpy(), pairs["first_id"].to_numpy())
     similarity = np.empty(len(pairs))
     for start in range(0, len(pairs), _PAIRS_AT_A_TIME):
         part = slice(start, start + _PAIRS_AT_A_TIME)
-        similarity[part] = (own[records[part]] == others[firsts[part]]).mean(axis=1)
+        similarity[part] = (own[records[part]] == others[earlier[part]]).mean(axis=1)
     is_near = similarity >= threshold
     percent = np.rint(100 * similarity[is_near]).astype(np.int64)
-    return verdicts_on_later(pairs.filter(is_near), Reason.NEAR_DUPLICATE, percent)
+    return drop_repeats(pairs.filter(is_near), Reason.NEAR_DUPLICATE, percent)
 
 
 def _matrix(table: pa.Table) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Fills rows with several whole examples."""
+"""`--pack`: fills each row with several whole examples."""
 
 import bisect
 from collections.abc import Sequence

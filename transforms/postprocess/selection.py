@@ -1,29 +1,27 @@
-"""Decides the fate of each row of a unit, from its metadata alone, and accounts for it."""
+"""Decides from a unit's row metadata which split each row goes to and how often, and counts it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.transforms.core.ragged import Flags, Ints
+from tokenloom.transforms.core.ragged import Array, Flags, Ints
 from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.core.statistics import Counts, Statistics
-from tokenloom.transforms.postprocess.exchange.tables import read_table, write_table
-from tokenloom.transforms.postprocess.mix import Mix, Quota, amounts_of, draws_of
-from tokenloom.transforms.postprocess.settings import (
-    REASONS,
-    PostprocessSettings,
-    StoredUnit,
-    one_for_each_record,
-    verdicts_on,
-)
-from tokenloom.transforms.tokenize.hashes import PROMPT_HASH
+from tokenloom.transforms.core.units import TRAIN
+from tokenloom.transforms.postprocess import limit, mix
+from tokenloom.transforms.postprocess.drops import REASONS, drop_table, merged_drops
+from tokenloom.transforms.postprocess.exchange.tables import read_table, run_starts, write_table
+from tokenloom.transforms.postprocess.settings import PostprocessSettings, StoredUnit
+from tokenloom.transforms.postprocess.split import VALIDATION, is_held_out
 
-# The steps of `PostprocessSettings.url` under which a unit's choice is written down.
-PARTS = "parts"
-LEFT_OUT = "left-out"
+# The steps, for `PostprocessSettings.url`, under which a unit's selection is stored.
+PORTIONS = "portions"
+DROPS = "drops"
+
+Quotas = Mapping[str | None, mix.Quota]
 
 _ROW_COUNTS = (
     *("rows_written", "tokens", "trained_tokens", "unknown_tokens"),
@@ -32,16 +30,19 @@ _ROW_COUNTS = (
 
 
 class Portion(IntEnum):
-    """A row can be in both of the last two."""
+    """A set of a unit's rows. A row can be in both of the last two."""
 
-    VALIDATION = 0
-    # Once in each whole pass over the source.
-    WHOLE = 1
-    # Once more, to fill the source's share.
-    REST = 2
+    # By --validation-fraction. The other two stay in the unit's own split.
+    HELD_OUT = 0
+    # Written once in each whole pass over the source.
+    EVERY_PASS = 1
+    # Written once after the passes.
+    REMAINDER = 2
 
 
 class Extent(msgspec.Struct, frozen=True):
+    """A number of rows, and their size in tokens."""
+
     rows: int = 0
     size: int = 0
 
@@ -53,81 +54,119 @@ class Extent(msgspec.Struct, frozen=True):
 
 
 class Selection(msgspec.Struct, frozen=True, kw_only=True):
-    """What the driver learns of one unit. The counts leave out the first stage's rejects."""
+    """What the driver learns of one unit. The counts leave out the tokenize stage's rejects."""
 
     unit: int
     counts: Counts
     # By `Portion`.
     extents: list[Extent]
     passes: int
-    # What it gives to the training split, in the units of the mix.
+    # What it adds to its own split, in the units of the mix.
     amount: int
 
 
 class Selector:
+    """For one unit. A unit of another split than train has all its rows selected, once."""
+
     def __init__(
-        self, settings: PostprocessSettings, unit: StoredUnit, verdicts: Sequence[str]
+        self, settings: PostprocessSettings, unit: StoredUnit, drop_urls: Sequence[str]
     ) -> None:
-        """`verdicts` are the files in which the earlier steps left out records of this unit."""
-        self._settings = settings
-        self._unit = unit
+        """`drop_urls` are the tables of drops that the filters wrote for this unit."""
+        self._settings, self._unit = settings, unit
         self._metadata = settings.metadata(unit)
         self._records = self._metadata["record"].to_numpy()
+        self._starts = run_starts(self._records)
         # Overlaps are found in the text, also of records that tokenizing has rejected already.
-        tables = (read_table(settings.storage, url) for url in verdicts)
-        self._verdicts = [it.filter(np.isin(it["record"], self._records)) for it in tables]
-        self._amounts = amounts_of(self._metadata, settings.mix_by)
-        remaining = ~np.isin(self._records, one_for_each_record(self._verdicts)["record"])
-        held_out = is_held_out(self._metadata, settings.validation_fraction)
-        self._validation, self._train = remaining & held_out, remaining & ~held_out
+        tables = (read_table(settings.storage, url) for url in drop_urls)
+        self._drops = [it.filter(np.isin(it["record"], self._records)) for it in tables]
+        self._amounts = mix.amounts_of(self._metadata, settings.mix_by)
+        remaining = ~np.isin(self._records, merged_drops(self._drops)["record"])
+        fraction = settings.validation_fraction if unit.split == TRAIN else 0
+        held_out = is_held_out(self._metadata, fraction)
+        self._held_out, self._eligible = remaining & held_out, remaining & ~held_out
 
-    def holding(self, mix: Mix) -> Ints:
-        """The amount that it has for training at each draw."""
-        draws = draws_of(self._unit, self._metadata, mix, self._settings.seed)
-        return np.bincount(draws, self._amounts * self._train).astype(np.int64)
+    def mix_histogram(self) -> Ints:
+        """The amount that it has for training in each rank bin."""
+        return np.bincount(self._rank_bins(), self._amounts * self._eligible).astype(np.int64)
 
-    def choose(self, mix: Mix | None, quota: Quota) -> tuple[Selection, Statistics]:
+    def priorities(self, quotas: Quotas) -> Ints:
+        """For the limit: one for each record that the mix takes."""
+        passes, remainder = self._mixed(quotas)
+        copies = self._eligible * passes + remainder
+        taken = self._starts & (copies > 0)
+        return limit.priorities_of(self._metadata.filter(taken), copies[taken], self._settings.seed)
+
+    def select(self, quotas: Quotas, cutoff: limit.Cutoff) -> tuple[Selection, Statistics]:
+        """Stores the unit's portions and drops, and gives their sums."""
         settings, unit = self._settings, self._unit
-        rest = np.zeros_like(self._train)
-        if mix and quota.cutoff:
-            rest = self._train & (draws_of(unit, self._metadata, mix, settings.seed) < quota.cutoff)
-        parts = (self._validation, self._train & bool(quota.passes), rest)
-        names = [part.name for part in Portion]
-        write_table(pa.table(parts, names), settings.storage, settings.url(PARTS, unit.number))
+        passes, remainder = self._mixed(quotas)
+        in_mix = (self._eligible & bool(passes)) | remainder
+        drops = [*self._drops, self._sampled_out(self._eligible & ~in_mix)]
+        if settings.limit and unit.split == TRAIN:
+            within = in_mix[self._starts]
+            within[within] = limit.is_within(self.priorities(quotas), unit.number, cutoff)
+            passes, remainder = 0, self._for_each_row(within)
+            drops.append(self._sampled_out(in_mix & ~remainder, by_limit=True))
 
-        copies = self._train * quota.passes + rest
-        statistics = statistics_of(self._metadata, copies + self._validation)
-        statistics.counts.add(self._leave_out(self._train & (copies == 0)))
+        portions = (self._held_out, self._eligible & bool(passes), remainder)
+        table = pa.table(portions, [portion.name for portion in Portion])
+        write_table(table, settings.storage, settings.url(PORTIONS, unit.number))
+        copies = self._eligible * passes + remainder
+        statistics = _statistics_of(self._metadata, copies + self._held_out)
+        statistics.counts.add(self._store(merged_drops(drops)))
         sizes = settings.sizes(self._metadata)
-        choice = Selection(
+        selection = Selection(
             unit=unit.number,
             counts=statistics.counts,
-            extents=[Extent(int(part.sum()), int(sizes[part].sum())) for part in parts],
-            passes=quota.passes,
+            extents=[Extent(int(rows.sum()), int(sizes[rows].sum())) for rows in portions],
+            passes=passes,
             amount=int(copies @ self._amounts),
         )
-        return choice, statistics
+        return selection, statistics
 
-    def _leave_out(self, sampled_out: Flags) -> Counts:
-        unsampled = verdicts_on(np.unique(self._records[sampled_out]), Reason.SAMPLED_OUT)
-        verdicts = one_for_each_record([*self._verdicts, unsampled])
-        if len(verdicts):
-            rows = np.searchsorted(self._records, verdicts["record"].to_numpy())
-            url = self._settings.url(LEFT_OUT, self._unit.number)
-            with_lines = verdicts.append_column("line", self._metadata["line"].take(rows))
+    def _mixed(self, quotas: Quotas) -> tuple[int, Flags]:
+        """The number of whole passes, and the rows of the remainder."""
+        is_mixed = self._settings.mix and self._unit.split == TRAIN
+        quota = quotas[self._unit.source] if is_mixed else mix.Quota()
+        if not quota.cutoff:
+            return quota.passes, np.zeros_like(self._eligible)
+        return quota.passes, self._eligible & (self._rank_bins() < quota.cutoff)
+
+    def _rank_bins(self) -> Ints:
+        settings, unit = self._settings, self._unit
+        assert settings.mix
+        positions = unit.records_before + np.arange(unit.records)
+        return self._for_each_row(
+            mix.rank_bins(positions, settings.mix, unit.source, settings.seed)
+        )
+
+    def _for_each_row(self, of_records: Array) -> Array:
+        return of_records.take(np.cumsum(self._starts) - 1)
+
+    def _sampled_out(self, rows: Flags, by_limit: bool = False) -> pa.Table:
+        return drop_table(self._records[rows & self._starts], Reason.SAMPLED_OUT, measure=by_limit)
+
+    def _store(self, drops: pa.Table) -> Counts:
+        if len(drops):
+            rows = np.searchsorted(self._records, drops["record"].to_numpy())
+            with_lines = drops.append_column("line", self._metadata["line"].take(rows))
+            url = self._settings.url(DROPS, self._unit.number)
             write_table(with_lines, self._settings.storage, url)
-        counts = np.bincount(verdicts["reason"].to_numpy()).tolist()
+        counts = np.bincount(drops["reason"].to_numpy()).tolist()
         rejected = {REASONS[reason].value: count for reason, count in enumerate(counts) if count}
-        return Counts(records_read=len(verdicts), rejected=rejected)
+        return Counts(records_read=len(drops), rejected=rejected)
 
 
-def is_held_out(metadata: pa.Table, fraction: float) -> Flags:
-    """A larger fraction holds out the same prompts and more."""
-    held_out: Flags = metadata[PROMPT_HASH].to_numpy() < np.uint64(int(fraction * 2**64))
-    return held_out
+def selected_metadata(settings: PostprocessSettings, unit: StoredUnit) -> dict[str, pa.Table]:
+    """By split, the metadata of the rows that `Selector.select` took of a unit."""
+    metadata = settings.metadata(unit)
+    portions = read_table(settings.storage, settings.url(PORTIONS, unit.number))
+    held_out, every_pass, remainder = (column.to_numpy() for column in portions.columns)
+    own = {unit.split: metadata.filter(every_pass | remainder)}
+    return own | {VALIDATION: metadata.filter(held_out)} if held_out.any() else own
 
 
-def statistics_of(metadata: pa.Table, copies: Ints) -> Statistics:
+def _statistics_of(metadata: pa.Table, copies: Ints) -> Statistics:
     """A record counts once however often it is repeated, and its rows and tokens each time."""
     total = Statistics()
     for times in np.unique(copies[copies > 0]).tolist():

@@ -1,4 +1,4 @@
-"""A seeded shuffle of 0..count-1 that any worker can evaluate at any place, without a table."""
+"""A seeded shuffle of 0..count-1 that any worker can evaluate anywhere, without a table."""
 
 import numpy as np
 import xxhash
@@ -7,19 +7,19 @@ from tokenloom.transforms.core.ragged import Ints
 from tokenloom.transforms.postprocess.exchange.tables import Hashes
 
 _ROUNDS = 8
-# With fewer, the rounds mix a handful of places unevenly.
+# With fewer, the rounds mix a few positions unevenly.
 _FEWEST_HALF_BITS = 4
 
 
-def permuted(places: Ints, count: int, *seed: object) -> Ints:
-    """Where each place goes. A Feistel network, run again on whatever lands beyond `count`.
+def permuted(positions: Ints, count: int, *seed: object) -> Ints:
+    """Where each position goes: a Feistel network, run again on what lands beyond `count`.
 
     >>> sorted(permuted(np.arange(5), 5, "any seed").tolist())
     [0, 1, 2, 3, 4]
     """
     keys = [xxhash.xxh3_64_intdigest(ascii((turn, *seed)).encode()) for turn in range(_ROUNDS)]
     half_bits = max(_FEWEST_HALF_BITS, ((count - 1).bit_length() + 1) // 2)
-    result = places.astype(np.uint64)
+    result = positions.astype(np.uint64)
     pending = np.arange(len(result))
     while len(pending):
         result[pending] = _feistel(result[pending], half_bits, keys)

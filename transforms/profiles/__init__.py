@@ -1,4 +1,4 @@
-"""Rows named and shaped for one trainer. No profile loses anything, so each can be undone."""
+"""Profiles: the columns as one trainer reads them. None loses anything, so each can be undone."""
 
 from collections.abc import Collection
 
@@ -6,17 +6,20 @@ import pyarrow as pa
 
 from tokenloom.transforms.core.choices import Profile, Task
 from tokenloom.transforms.core.errors import UsageError
-from tokenloom.transforms.profiles import llama_factory, megatron, trl
-from tokenloom.transforms.profiles.profile import ProfileRequest, ProfileSpec
+from tokenloom.transforms.profiles import llama_factory, loss_mask, megatron, trl
+from tokenloom.transforms.profiles.profile import Padding, ProfileRequest, ProfileSpec
 from tokenloom.transforms.writers import Format
 
 __all__ = ["check_profile", "from_profile", "profile_of", "to_profile"]
 
-_SHAPES: dict[Profile, ProfileSpec] = {
-    Profile.TRL: trl.SHAPE,
-    Profile.LLAMA_FACTORY: llama_factory.SHAPE,
-    Profile.MEGATRON: megatron.SHAPE,
+_SPECS: dict[Profile, ProfileSpec] = {
+    Profile.TRL: trl.SPEC,
+    Profile.LLAMA_FACTORY: llama_factory.SPEC,
+    Profile.MEGATRON: megatron.SPEC,
+    # After megatron, whose rows have a loss_mask too.
+    Profile.LOSS_MASK: loss_mask.SPEC,
 }
+_NO_PADDING = Padding()
 
 
 def check_profile(
@@ -30,31 +33,29 @@ def check_profile(
     """Refuses what the trainer could not take."""
     if profile is Profile.DEFAULT:
         return
-    shape = _SHAPES[profile]
-    if task not in shape.tasks:
+    spec = _SPECS[profile]
+    if task not in spec.tasks:
         raise UsageError(
             f"--profile {profile} has no form for the task {task}, only for "
-            f"{', '.join(shape.tasks)}. Leave --profile out."
+            f"{', '.join(spec.tasks)}. Leave --profile out."
         )
-    if objection := shape.objection(ProfileRequest(task, format, packed, padded, extra_columns)):
-        raise UsageError(f"--profile {profile}: {objection}")
+    if problem := spec.problem(ProfileRequest(task, format, packed, padded, extra_columns)):
+        raise UsageError(f"--profile {profile}: {problem}")
 
 
-def to_profile(rows: pa.Table, profile: Profile, task: Task) -> pa.Table:
+def to_profile(
+    rows: pa.Table, profile: Profile, task: Task, padding: Padding = _NO_PADDING
+) -> pa.Table:
     """From the default columns. Any others pass through."""
-    return rows if profile is Profile.DEFAULT else _SHAPES[profile].apply(rows, task)
+    return rows if profile is Profile.DEFAULT else _SPECS[profile].apply(rows, task, padding)
 
 
 def from_profile(rows: pa.Table, profile: Profile, task: Task) -> pa.Table:
     """Back to the default columns. Any others pass through."""
-    return rows if profile is Profile.DEFAULT else _SHAPES[profile].undo(rows, task)
+    return rows if profile is Profile.DEFAULT else _SPECS[profile].undo(rows, task)
 
 
 def profile_of(columns: Collection[str]) -> Profile:
     """For rows that come without their manifest."""
-    marked = (
-        profile
-        for profile, shape in _SHAPES.items()
-        if any(mark.issubset(columns) for mark in shape.marks)
-    )
-    return next(marked, Profile.DEFAULT)
+    found = (profile for profile, spec in _SPECS.items() if spec.recognises(set(columns)))
+    return next(found, Profile.DEFAULT)

@@ -1,8 +1,8 @@
 """The columns that TRL's trainers and collators read.
 
 `chosen_ids` means prompt and answer to `RewardTrainer`, but the answer alone to DPO's collator.
-Only the former takes tokenized rows as it is, so it gets its way. A pair has no `prompt_ids`, which
-makes DPO's collator fail where it would otherwise double the prompt.
+Only the former takes tokenized rows as it is, so its meaning is used. A pair has no `prompt_ids`,
+which makes DPO's collator fail where it would otherwise double the prompt.
 """
 
 import pyarrow as pa
@@ -16,12 +16,17 @@ from tokenloom.transforms.core.ragged import (
     side_by_side,
     suffixes,
 )
-from tokenloom.transforms.profiles.profile import ProfileRequest, ProfileSpec, exchange
+from tokenloom.transforms.profiles.profile import (
+    Padding,
+    ProfileRequest,
+    ProfileSpec,
+    replace_columns,
+)
 
 _SIDES = ("chosen", "rejected")
 
 
-def _objection(request: ProfileRequest) -> str | None:
+def _problem(request: ProfileRequest) -> str | None:
     if request.padded:
         return (
             "TRL makes its own attention masks, and would take padding for text. "
@@ -30,20 +35,20 @@ def _objection(request: ProfileRequest) -> str | None:
     return None
 
 
-def _apply(rows: pa.Table, task: Task) -> pa.Table:
+def _apply(rows: pa.Table, task: Task, padding: Padding) -> pa.Table:
     if task is Task.PREFERENCE:
         new = {f"{side}_ids": rows[f"{side}_input_ids"] for side in _SIDES}
         new["prompt_length"] = pa.array(ragged(rows["prompt_input_ids"]).lengths, pa.int32())
         parts = ("prompt", *_SIDES)
         old = [f"{part}_{name}" for part in parts for name in ("input_ids", "attention_mask")]
-        return exchange(rows, old, new)
+        return replace_columns(rows, old, new)
     if task is Task.KTO:
         ids, prompts = ragged(rows["input_ids"]), prompt_lengths(ragged(rows["labels"]))
         new = {
             "prompt_ids": prefixes(ids, prompts).to_arrow(),
             "completion_ids": suffixes(ids, prompts).to_arrow(),
         }
-        return exchange(rows, ["input_ids", "attention_mask"], new)
+        return replace_columns(rows, ["input_ids", "attention_mask"], new)
     return rows
 
 
@@ -57,21 +62,21 @@ def _undo(rows: pa.Table, task: Task) -> pa.Table:
             new[f"{side}_attention_mask"] = full_mask(ragged(rows[f"{side}_ids"]))
             new[f"{side}_labels"] = rows[f"{side}_labels"]
             old += [f"{side}_ids", f"{side}_labels"]
-        return exchange(rows, old, new)
+        return replace_columns(rows, old, new)
     if task is Task.KTO:
         ids = side_by_side(ragged(rows["prompt_ids"]), ragged(rows["completion_ids"]))
         new = {"input_ids": ids.to_arrow(), "attention_mask": full_mask(ids)}
-        return exchange(rows, ["prompt_ids", "completion_ids"], new)
+        return replace_columns(rows, ["prompt_ids", "completion_ids"], new)
     return rows
 
 
-SHAPE = ProfileSpec(
-    tasks=(Task.SFT, Task.TEXT, Task.PREFERENCE, Task.KTO),
-    objection=_objection,
+SPEC = ProfileSpec(
+    tasks=(Task.SFT, Task.TEXT, Task.PREFERENCE, Task.KTO, Task.PROMPT),
+    problem=_problem,
     apply=_apply,
     undo=_undo,
-    marks=(
-        {"chosen_ids", "chosen_labels", "prompt_length"},
-        {"prompt_ids", "completion_ids", "labels"},
+    recognises=lambda names: (
+        {"chosen_ids", "chosen_labels", "prompt_length"} <= names
+        or {"prompt_ids", "completion_ids", "labels"} <= names
     ),
 )

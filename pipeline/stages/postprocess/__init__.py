@@ -1,6 +1,6 @@
 """The postprocess stage: work across rows, over the shards of the units. It tokenizes nothing.
 
-decontaminate -> dedup -> near dedup -> validation split -> mix -> shuffle -> pack -> pad -> profile
+`stage.py` runs its jobs, and `tokenloom.transforms.postprocess` has its rules.
 """
 
 from tokenloom.pipeline.stages.postprocess.stage import postprocess

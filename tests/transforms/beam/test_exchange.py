@@ -6,29 +6,31 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
 
-from tokenloom.transforms.beam.exchange import Load, Receive, Send, loading
-from tokenloom.transforms.postprocess.exchange.tables import TO, Exchange
+from tokenloom.transforms.beam.exchange import NumberedTable, Receive, Send, table_step
+from tokenloom.transforms.postprocess.exchange.tables import RECEIVER, Exchange
 from tokenloom.transforms.storage import Storage
 
 
 @pytest.mark.parametrize("hops", [1, 2, 3])
 def test_every_row_reaches_its_receiver_once_even_where_fusion_breaks(tmp_path, hops):
-    post = Exchange(str(tmp_path), Storage())
+    exchange = Exchange(str(tmp_path), Storage())
     receivers = np.random.default_rng(0).integers(0, 27, (20, 50))
 
-    def load(sender):
-        rows = {TO: receivers[sender], "value": 50 * sender + np.arange(50)}
-        yield Load(sender, pa.table(rows))
+    def numbered(sender):
+        rows = {RECEIVER: receivers[sender], "value": 50 * sender + np.arange(50)}
+        yield NumberedTable(sender, pa.table(rows))
 
     with beam.Pipeline(FnApiRunner(), PipelineOptions([])) as pipeline:
         received = (
             pipeline
             | beam.Create(range(20))
-            | loading(load)
+            | table_step(numbered)
             | beam.Reshuffle()
-            | Send(post, 27, hops)
-            | Receive(post)
-            | beam.Map(lambda load: (load.number, sorted(load.table["value"].to_pylist())))
+            | Send(exchange, 27, hops)
+            | Receive(exchange)
+            | beam.Map(
+                lambda numbered: (numbered.number, sorted(numbered.table["value"].to_pylist()))
+            )
         )
         expected = [(n, np.flatnonzero(receivers == n).tolist()) for n in range(27)]
         assert_that(received, equal_to(expected))

@@ -11,7 +11,7 @@ from tokenloom.transforms.core.records import (
     Pair,
     RawRecords,
 )
-from tokenloom.transforms.postprocess.decontaminate import Evaluation, grams_of_items, index_of
+from tokenloom.transforms.postprocess.decontaminate import EvaluationIndex, grams_of_items, index_of
 
 LONG = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
 WORDS = LONG.split()
@@ -19,7 +19,7 @@ WORDS = LONG.split()
 
 def overlapping(items, records, size=13):
     raw = RawRecords(items, list(range(1, len(items) + 1)), [], len(items))
-    evaluation = Evaluation(index_of([grams_of_items(raw, size, file=0, line_offset=0)]))
+    evaluation = EvaluationIndex(index_of([grams_of_items(raw, size, file=0, line_offset=0)]))
     return evaluation.overlaps(records)["record"].to_pylist()
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenloom.transforms.postprocess import dedup
-from tokenloom.transforms.postprocess.exchange.tables import TO
+from tokenloom.transforms.postprocess.exchange.tables import RECEIVER
 
 
 def table_of(unit, keys):
@@ -16,7 +16,7 @@ def table_of(unit, keys):
 
 
 def sent_to(table, receiver):
-    return table.filter(pc.field(TO) == receiver)
+    return table.filter(pc.field(RECEIVER) == receiver)
 
 
 KEYS = st.tuples(st.integers(0, 2), st.sampled_from([0, 1, 2, 2**64 - 1]))
@@ -32,15 +32,15 @@ def test_each_later_record_learns_the_first_with_both_halves_of_its_key(units, b
                 expected.append((own[0], *seen[key]))
 
     tables = [table_of(unit, keys) for unit, keys in enumerate(units)]
-    offered = pa.concat_tables(dedup.offers(table, buckets) for table in reversed(tables))
-    answered = pa.concat_tables(dedup.answers(sent_to(offered, n)) for n in range(buckets))
-    pairs = [dedup.resolve(table, sent_to(answered, n)) for n, table in enumerate(tables)]
+    sent = pa.concat_tables(dedup.distinct_keys(table, buckets) for table in reversed(tables))
+    first = pa.concat_tables(dedup.first_occurrences(sent_to(sent, n)) for n in range(buckets))
+    pairs = [dedup.repeats(table, sent_to(first, n)) for n, table in enumerate(tables)]
     assert [tuple(pair.values()) for pair in pa.concat_tables(pairs).to_pylist()] == expected
 
 
-def test_a_million_copies_reach_their_bucket_as_one_offer_from_each_unit():
+def test_a_million_copies_reach_their_bucket_as_one_key_from_each_unit():
     tables = [table_of(unit, np.full((250_000, 2), 7)) for unit in range(4)]
-    offered = pa.concat_tables(dedup.offers(table, buckets=8) for table in tables)
-    assert len(offered) == 4
-    last = dedup.resolve(tables[3], sent_to(dedup.answers(offered), 3))
+    sent = pa.concat_tables(dedup.distinct_keys(table, buckets=8) for table in tables)
+    assert len(sent) == 4
+    last = dedup.repeats(tables[3], sent_to(dedup.first_occurrences(sent), 3))
     assert len(last) == 250_000 and last["first_id"].unique().to_pylist() == [0]

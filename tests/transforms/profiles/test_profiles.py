@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 from tokenloom import UsageError
 from tokenloom.transforms.core.choices import Profile, Task
 from tokenloom.transforms.profiles import check_profile, from_profile, profile_of, to_profile
+from tokenloom.transforms.profiles.profile import Padding
 from tokenloom.transforms.writers import Format
 
 X = -100
 TRL, FACTORY, MEGATRON = Profile.TRL, Profile.LLAMA_FACTORY, Profile.MEGATRON
+LOSS_MASK = Profile.LOSS_MASK
 
 
 def table(rows):
@@ -55,32 +57,37 @@ examples = st.lists(sequences, min_size=1, max_size=3)
 
 
 @pytest.mark.parametrize(
-    ("profile", "task", "rows"),
+    ("profile", "task", "rows", "padding"),
     [
-        (TRL, Task.PREFERENCE, pairs),
-        (TRL, Task.KTO, judged),
-        (FACTORY, Task.SFT, sequences),
-        (FACTORY, Task.SFT, st.builds(pack, examples, st.just(27))),
-        (FACTORY, Task.PREFERENCE, pairs),
-        (FACTORY, Task.KTO, judged),
-        (MEGATRON, Task.SFT, st.builds(pack, examples)),
+        (TRL, Task.PREFERENCE, pairs, Padding()),
+        (TRL, Task.KTO, judged, Padding()),
+        (FACTORY, Task.SFT, sequences, Padding()),
+        (FACTORY, Task.SFT, st.builds(pack, examples, st.just(27)), Padding(length=27)),
+        (FACTORY, Task.SFT, st.builds(pack, examples, st.just(32)), Padding(length=32)),
+        (FACTORY, Task.PREFERENCE, pairs, Padding()),
+        (FACTORY, Task.KTO, judged, Padding()),
+        (MEGATRON, Task.SFT, st.builds(pack, examples), Padding()),
+        (MEGATRON, Task.SFT, st.builds(pack, examples), Padding(id=3, multiple=4)),
+        (LOSS_MASK, Task.KTO, judged, Padding()),
+        (LOSS_MASK, Task.SFT, st.builds(pack, examples), Padding()),
+        (LOSS_MASK, Task.SFT, st.builds(pack, examples, st.just(27)), Padding(length=27)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(data=st.data())
-def test_a_profile_is_recognised_and_undone_from_any_slice(profile, task, rows, data):
+def test_a_profile_is_recognised_and_undone_from_any_slice(profile, task, rows, padding, data):
     drawn = data.draw(st.lists(rows, min_size=1, max_size=4))
     ours = table([row | {"source": "web"} for row in drawn])
     ours = pa.concat_tables([ours, ours]).slice(1)
     start = data.draw(st.integers(0, len(ours)))
 
-    theirs = to_profile(ours, profile, task)
+    theirs = to_profile(ours, profile, task, padding)
 
     assert profile_of(ours.column_names) is Profile.DEFAULT
     assert profile_of(theirs.column_names) is profile
     assert from_profile(theirs.slice(start), profile, task).equals(ours.slice(start))
-    assert to_profile(ours.slice(0, 0), profile, task).schema == theirs.schema
+    assert to_profile(ours.slice(0, 0), profile, task, padding).schema == theirs.schema
 
 
 def test_megatron_gets_a_mask_shifted_within_each_example():
@@ -110,11 +117,53 @@ def test_llama_factory_gets_each_prompt_with_the_answer_before_for_kto():
     assert theirs["images"] == theirs["videos"] == theirs["audios"] == [None, None]
 
 
-def test_llama_factory_gets_packed_examples_numbered_in_the_mask():
+def test_llama_factory_gets_packed_examples_numbered_in_rows_of_a_multiple_of_8():
     rows = table([pack([sequence([5], [6, 2]), sequence([7], [2])], width=6)])
-    [row] = to_profile(rows, FACTORY, Task.SFT).to_pylist()
-    assert row["attention_mask"] == [1, 1, 1, 2, 2, 0]
-    assert row["position_ids"] == [0, 1, 2, 0, 1, 0]
+    [row] = to_profile(rows, FACTORY, Task.SFT, Padding(length=6)).to_pylist()
+    assert row["input_ids"] == [5, 6, 2, 7, 2, 0, 0, 0]
+    assert row["labels"] == [X, 6, 2, X, 2, X, X, X]
+    assert row["attention_mask"] == [1, 1, 1, 2, 2, 0, 0, 0]
+    assert row["position_ids"] == [0, 1, 2, 0, 1, 0, 0, 0]
+    assert row["packing_params"]["sequence_boundaries"] == [0, 3, 5, 8]
+    assert row["packing_params"]["right_padding_length"] == 3
+
+
+def test_a_full_row_of_one_example_still_counts_as_packed_for_llama_factory():
+    rows = table([pack([sequence([5] * 6, [6, 2])], width=8)])
+    [row] = to_profile(rows, FACTORY, Task.SFT, Padding(length=8)).to_pylist()
+    assert row["packing_params"] == {
+        "sequence_boundaries": [0, 8, 8],
+        **{f"{media}_subseq_ids": [2**32] for media in ("image", "video", "audio")},
+        "right_padding_length": 0,
+    }
+
+
+def test_packed_llama_factory_rows_without_packing_params_are_still_undone():
+    stored = pa.table(
+        {
+            **dict.fromkeys(("images", "videos", "audios"), pa.nulls(1)),
+            "attention_mask": [[1, 1, 1, 2, 2, 0]],
+            "position_ids": [[0, 1, 2, 0, 1, 0]],
+            "input_ids": [[5, 6, 2, 7, 2, 0]],
+            "labels": [[X, 6, 2, X, 2, X]],
+        }
+    )
+    expected = pack([sequence([5], [6, 2]), sequence([7], [2])], width=6)
+    assert from_profile(stored, FACTORY, Task.SFT).to_pylist() == [expected]
+
+
+def test_megatron_pads_what_is_left_of_each_sequence_after_its_shift():
+    rows = [pack([sequence([5], [6, 2]), sequence([7, 7], [8, 8, 2])]), pack([sequence([], [2])])]
+    assert to_profile(table(rows), MEGATRON, Task.SFT, Padding(id=2, multiple=4)).to_pydict() == {
+        "input_ids": [[5, 6, 2, 2, 2, 7, 7, 8, 8, 2], [2]],
+        "loss_mask": [[1, 1, 0, 0, 0, 0, 1, 1, 1, 0], [0]],
+        "seq_start_id": [[0, 5], [0]],
+        "seq_lengths": [[3, 5], [1]],
+    }
+
+
+def test_a_carried_loss_mask_beside_labels_is_not_taken_for_the_profile():
+    assert profile_of(["input_ids", "labels", "label", "loss_mask"]) is Profile.DEFAULT
 
 
 @pytest.mark.parametrize(

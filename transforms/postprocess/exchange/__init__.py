@@ -1,1 +1,1 @@
-"""Moves rows between workers, from the shards of the units to those of the output."""
+"""Moves rows between workers: from the shards of the units to the shards of the output."""

@@ -1,4 +1,4 @@
-"""Rows in the form that is quickest to move, and back.
+"""The encoding of rows in the exchange, chosen to make `take` fast.
 
 Arrow gathers strings of bytes several times faster than lists, so ids travel as bytes. A mask is
 all ones until padding, so it is not even read: a column of nulls keeps its place.
@@ -20,9 +20,9 @@ def encode_rows(shard: bytes, format: Format) -> pa.Table:
     return pa.table([_as_bytes(column) for column in rows.columns], rows.column_names)
 
 
-def decode_rows(freight: pa.Table) -> pa.Table:
-    columns = {name: _as_ids(one_chunk(freight[name])) for name in freight.column_names}
-    for name in freight.column_names:
+def decode_rows(encoded: pa.Table) -> pa.Table:
+    columns = {name: _as_ids(one_chunk(encoded[name])) for name in encoded.column_names}
+    for name in encoded.column_names:
         if pa.types.is_null(columns[name].type):
             offsets = columns[name.replace(_MASK, "input_ids")].offsets.to_numpy()
             columns[name] = lists_of(np.ones(offsets[-1], np.int8), offsets)
@@ -36,7 +36,8 @@ def _as_bytes(column: pa.ChunkedArray) -> pa.Array:
     values, offsets = array.values, array.offsets.to_numpy()
     if values.type != pa.int32():
         # Parquet gave the items another name, which the shard must not keep.
-        return lists_of(values, offsets)
+        nulls = array.is_null() if array.null_count else None
+        return pa.ListArray.from_arrays(pa.array(offsets), values, mask=nulls)
     starts = (offsets.astype(np.int64) + values.offset) * _ID_BYTES
     buffers = [None, pa.py_buffer(starts), values.buffers()[1]]
     return pa.Array.from_buffers(pa.large_binary(), len(array), buffers)

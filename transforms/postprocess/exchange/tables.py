@@ -1,7 +1,4 @@
-"""Arrow tables as the second stage keeps and passes them.
-
-Tables between workers, through files. Beam carries only where each piece lies.
-"""
+"""Arrow tables in files: stored whole, or cut into blocks for other workers."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,6 +14,8 @@ from tokenloom.transforms.storage import File, Storage, is_local, join, redact
 from tokenloom.transforms.writers.arrow import arrow_stream, from_stream
 
 Hashes = NDArray[np.uint64]
+# The column with the number of each row's receiver: a bucket, a unit or a shard.
+RECEIVER = "tokenloom:receiver"
 
 
 def write_table(table: pa.Table, storage: Storage, url: str) -> None:
@@ -48,11 +47,9 @@ def lists_of(values: Any, offsets: NDArray[Any]) -> pa.ListArray:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)
 
 
-# The column that names each row's receiver.
-TO = "tokenloom:to"
+class ShuffleBlock(NamedTuple):
+    """The byte range of a file that holds the rows for one receiver."""
 
-
-class Piece(NamedTuple):
     url: str
     start: int
     end: int
@@ -61,11 +58,13 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Exchange:
+    """The folder through which one step sends rows to the next. Beam carries only the ranges."""
+
     folder: str
     storage: Storage
 
-    def send(self, name: str, table: pa.Table, groups: Ints) -> Iterator[tuple[int, Piece]]:
-        """One file, with a piece for each group of rows. A retry writes the same bytes."""
+    def send(self, name: str, table: pa.Table, groups: Ints) -> Iterator[tuple[int, ShuffleBlock]]:
+        """One file, with a block for each group of rows. A retry writes the same bytes."""
         if not len(table):
             return
         if np.any(groups[1:] < groups[:-1]):
@@ -77,16 +76,19 @@ class Exchange:
         bounds = [0]
         with self.storage.create(url) as file:
             for start, end in zip(starts, [*starts[1:], len(table)], strict=True):
-                piece = arrow_stream(table.slice(start, end - start), compression)
-                file.write(memoryview(piece))
-                bounds.append(bounds[-1] + len(piece))
+                block = arrow_stream(table.slice(start, end - start), compression)
+                file.write(memoryview(block))
+                bounds.append(bounds[-1] + len(block))
         for index, start in enumerate(starts):
-            yield int(groups[start]), Piece(url, bounds[index], bounds[index + 1], bounds[-1])
+            yield (
+                int(groups[start]),
+                ShuffleBlock(url, bounds[index], bounds[index + 1], bounds[-1]),
+            )
 
-    def receive(self, pieces: Iterable[Piece]) -> pa.Table | None:
-        tables = [from_stream(self._read(piece)) for piece in sorted(pieces)]
+    def receive(self, blocks: Iterable[ShuffleBlock]) -> pa.Table | None:
+        tables = [from_stream(self._read(block)) for block in sorted(blocks)]
         return pa.concat_tables(tables) if tables else None
 
-    def _read(self, piece: Piece) -> bytes:
-        file = File(piece.url, piece.file_size, identity=None)
-        return self.storage.read_range(file, piece.start, piece.end)
+    def _read(self, block: ShuffleBlock) -> bytes:
+        file = File(block.url, block.file_size, identity=None)
+        return self.storage.read_range(file, block.start, block.end)

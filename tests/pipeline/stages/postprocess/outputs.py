@@ -18,6 +18,11 @@ def trained(rows):
     return sum(label != -100 for row in rows for label in row["labels"])
 
 
-def exchange(question, answer, system=None):
+def chat(question, answer, system=None):
     turns = {"system": system, "user": question, "assistant": answer}
     return {"messages": [{"role": role, "content": text} for role, text in turns.items() if text]}
+
+
+def notices(result, code):
+    """The level and message of each notice with this code, as stats.json keeps them."""
+    return [(it["level"], it["message"]) for it in result.stats["notices"] if it["code"] == code]

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.suites import mixing_quality
 from tests.pipeline.running import sums, write_jsonl
-from tests.pipeline.stages.postprocess.outputs import exchange, rejects, rows
+from tests.pipeline.stages.postprocess.outputs import chat, rejects, rows
 from tokenloom.transforms.core.errors import TokenloomError
 
 
@@ -22,7 +22,7 @@ def test_duplicates_are_judged_uncut_across_layouts_and_name_the_first(run, tmp_
     )
     second = write_jsonl(
         tmp_path / "b.jsonl",
-        [exchange("Name a fruit.", "plum."), *[exchange("Name a fruit.", "Plum.")] * 2],
+        [chat("Name a fruit.", "plum."), *[chat("Name a fruit.", "Plum.")] * 2],
     )
     result = run([first, second], dedup=True, provenance=True, max_length=32, unit_size=3000)
     assert [(r["file"], r["line"], r["reason"], r["detail"]) for r in rejects(result)] == [
@@ -43,14 +43,14 @@ def test_two_files_with_the_same_bytes_are_two_places(run, tmp_path):
 
 def test_overlaps_are_found_once_and_again_when_the_evaluation_set_changes(run, tmp_path, engine):
     questions = ["What is the capital of Peru?", "Name a fruit.", "Who wrote Emma?"]
-    file = write_jsonl(tmp_path / "a.jsonl", [exchange(f"Q:{q.upper()}", "Hm.") for q in questions])
+    file = write_jsonl(tmp_path / "a.jsonl", [chat(f"Q:{q.upper()}", "Hm.") for q in questions])
     test = write_jsonl(tmp_path / "test.jsonl", [{"question": "Why?"}, {"question": questions[0]}])
     [reject] = rejects(run(file, decontaminate=test))
     assert (reject["line"], reject["reason"]) == (1, "contaminated")
     assert reject["detail"] == f"It holds the whole question of {test}, line 2."
 
     run(file, decontaminate=test, shuffle=True)
-    assert engine.titles == ["Choosing rows", "Writing shards"]
+    assert engine.titles == ["Selecting rows", "Writing shards"]
 
     write_jsonl(test, [{"question": questions[2]}])
     assert [reject["line"] for reject in rejects(run(file, decontaminate=test, shuffle=True))] == [
@@ -77,14 +77,14 @@ def test_every_planted_gsm8k_question_is_caught_and_few_others_go(run, data, tmp
     assert len(gone - plants.keys()) <= 10
 
 
-def test_near_duplicates_go_and_records_that_only_share_a_preamble_stay(run, data, tmp_path):
+def test_near_duplicates_go_and_records_that_only_share_a_system_turn_stay(run, data, tmp_path):
     lines = (data / "gsm8k_train.jsonl").read_text().split("\n")[:300]
     problems = [json.loads(line) for line in lines]
-    preamble = " ".join(problem["question"] for problem in problems[:15])
-    originals = [exchange(p["question"], p["answer"], system=preamble) for p in problems[:100]]
-    originals += [exchange(p["question"], p["answer"]) for p in problems[100:]]
-    edited = [exchange(f"Please: {p['question'].upper()}", p["answer"]) for p in problems]
-    wordless = [exchange("?", "!"), exchange("??", "...")]
+    system_turn = " ".join(problem["question"] for problem in problems[:15])
+    originals = [chat(p["question"], p["answer"], system=system_turn) for p in problems[:100]]
+    originals += [chat(p["question"], p["answer"]) for p in problems[100:]]
+    edited = [chat(f"Please: {p['question'].upper()}", p["answer"]) for p in problems]
+    wordless = [chat("?", "!"), chat("??", "...")]
     file = write_jsonl(tmp_path / "a.jsonl", originals + edited + wordless)
     found = rejects(run(file, near_dedup=0.8, unit_size=200_000, max_length=2048))
     assert [reject["line"] for reject in found] == list(range(301, 601))

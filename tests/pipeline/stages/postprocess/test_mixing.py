@@ -19,7 +19,9 @@ def sources(tmp_path):
         "stories": write_jsonl(tmp_path / "stories.jsonl", stories(900)),
         "more": write_jsonl(tmp_path / "more.jsonl", sums(50, start=1000)),
     }
-    return lambda **asks: {name: {"inputs": files[name], **ask} for name, ask in asks.items()}
+    return lambda **shares: {
+        name: {"inputs": files[name], **share} for name, share in shares.items()
+    }
 
 
 def of_source(rows, name):

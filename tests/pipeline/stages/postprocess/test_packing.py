@@ -6,7 +6,7 @@ import pytest
 
 from tests.models import BERT, T5
 from tests.pipeline.running import sums, write_jsonl
-from tests.pipeline.stages.postprocess.outputs import exchange, rows, trained
+from tests.pipeline.stages.postprocess.outputs import chat, rows, trained
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 
 EOS = 50256
@@ -92,11 +92,11 @@ def test_padded_texts_to_classify_are_what_the_tokenizer_gives(run, tmp_path):
 def test_a_prompt_is_on_one_side_whatever_its_layout_answer_or_later_turns(run, tmp_path):
     records = []
     for question in (f"What is {n}?" for n in range(100)):
-        longer = exchange(question, "Hm.")["messages"] + exchange("Sure?", "Yes.")["messages"]
+        longer = chat(question, "Hm.")["messages"] + chat("Sure?", "Yes.")["messages"]
         records += [
             {"prompt": f"{question}\n", "completion": "A number."},
             {"instruction": question, "output": "Who knows."},
-            exchange(question, "No idea.", system="Be brief."),
+            chat(question, "No idea.", system="Be brief."),
             {"messages": longer},
         ]
     file = write_jsonl(tmp_path / "a.jsonl", records)
@@ -154,16 +154,16 @@ def test_a_profile_shapes_the_rows_last(run, tmp_path):
             {"tokenizer": T5, "task": "seq2seq", "pack": True},
             "--pack is for the tasks sft and text",
         ),
-        ({"asks": [{"weight": 1}, {}]}, "source 1: give it a weight or a budget"),
-        ({"asks": [{"weight": 0}, {"budget": 0}]}, "the mix would be empty"),
-        ({"asks": [{"weight": 1}, {"budget": 9}], "mix_total": 5}, "add up to 9"),
-        ({"asks": [{"budget": 9}], "mix_total": 50}, "No source has a weight"),
+        ({"shares": [{"weight": 1}, {}]}, "source 1: give it a weight or a budget"),
+        ({"shares": [{"weight": 0}, {"budget": 0}]}, "the mix would be empty"),
+        ({"shares": [{"weight": 1}, {"budget": 9}], "mix_total": 5}, "add up to 9"),
+        ({"shares": [{"budget": 9}], "mix_total": 50}, "No source has a weight"),
         ({"profile": "llama-factory"}, "--profile llama-factory"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_job(run, tmp_path, engine, options, message):
     file = write_jsonl(tmp_path / "a.jsonl", sums(3))
-    sources = {n: {"inputs": file, **ask} for n, ask in enumerate(options.get("asks", [{}]))}
+    sources = {n: {"inputs": file, **share} for n, share in enumerate(options.get("shares", [{}]))}
     with pytest.raises(UsageError, match=message):
-        run(sources=sources, **{name: options[name] for name in options if name != "asks"})
+        run(sources=sources, **{name: options[name] for name in options if name != "shares"})
     assert not engine.titles

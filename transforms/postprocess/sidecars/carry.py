@@ -1,28 +1,17 @@
-"""Input fields that are copied into columns.
+"""`--carry`: input fields that are copied into columns.
 
-A unit cannot know what the others hold, so it keeps every value as text and notes the types that
-it saw. A column is numbers or booleans only where the whole input agrees.
-
-Sidecars: what the second stage needs of a unit's text, kept in the store beside its rows.
+A unit cannot know what the others hold, so its sidecar keeps every value as text, with the kinds of
+value that it saw. A column is numbers or booleans only where the whole input agrees.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
-from tokenloom.transforms.core.choices import Task
-from tokenloom.transforms.core.records import RawRecords
-from tokenloom.transforms.core.units import Input, UnitStore
-from tokenloom.transforms.normalize import normalize
 from tokenloom.transforms.normalize.roles import find_key, lift_nested
-from tokenloom.transforms.postprocess.decontaminate import Evaluation
-from tokenloom.transforms.postprocess.exchange.tables import read_table, write_table
-from tokenloom.transforms.postprocess.near_dedup import signatures_of
-from tokenloom.transforms.postprocess.settings import Sidecars
 
 _LARGEST_EXACT_FLOAT = 2**53
 # The narrowest type that holds every kind of value seen. Anything else stays text.
@@ -35,13 +24,15 @@ _TYPES = {
 
 @dataclass(frozen=True)
 class Carried:
+    """A field, with the name and the Arrow type of its column."""
+
     field: str
     column: str
     type: str
 
 
 def carried_texts(originals: Sequence[dict[str, Any]], fields: Sequence[str]) -> pa.Table:
-    """A value that is not a string is written as JSON."""
+    """One column of strings for each field. A value that is not a string is written as JSON."""
     if any("." in field for field in fields):
         originals = [lift_nested(record, fields) for record in originals]
     columns, schema = [], []
@@ -87,32 +78,3 @@ def _as_text(value: Any) -> str | None:
     if isinstance(value, str | float):
         return str(value)
     return msgspec.json.encode(value, enc_hook=str).decode()
-
-
-@dataclass(frozen=True)
-class Annotator:
-    store: UnitStore
-    # Those that some unit lacks.
-    sidecars: Sidecars
-    evaluation_url: str
-    carry: tuple[str, ...]
-
-    def annotate(self, key: str, raw: RawRecords, input: Input, task: Task) -> None:
-        # Two records can share a line, so their positions stand in for the lines.
-        positions = list(range(len(raw.values)))
-        records = normalize(
-            RawRecords(raw.values, positions, [], 0), input.columns, task, input.shaping
-        )
-        originals = [raw.values[position] for position in records.lines]
-        makers: dict[str | None, Callable[[], pa.Table]] = {
-            self.sidecars.overlaps: lambda: self._evaluation.overlaps(records.values),
-            self.sidecars.signatures: lambda: signatures_of(records.values),
-            self.sidecars.carried: lambda: carried_texts(originals, self.carry),
-        }
-        for kind, make in makers.items():
-            if kind:
-                write_table(make(), self.store.storage, self.store.url(key, kind))
-
-    @cached_property
-    def _evaluation(self) -> Evaluation:
-        return Evaluation(read_table(self.store.storage, self.evaluation_url))

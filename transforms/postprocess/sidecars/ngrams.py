@@ -1,4 +1,4 @@
-"""Text as hashed words, without its letter case, spacing and punctuation."""
+"""Hashes of word n-grams, which ignore letter case, spacing and punctuation."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ _BASE = 0x9E3779B97F4A7C15
 _INVERSE = pow(_BASE, -1, 2**64)
 
 
-class _Spelling(dict[int, str | None]):
+class _CharacterMap(dict[int, str | None]):
     """For `str.translate`. It looks a character up when it first meets it."""
 
     def __init__(self, punctuation: str | None) -> None:
@@ -47,21 +47,21 @@ class _Spelling(dict[int, str | None]):
         return self[code]
 
 
-_PARTING = _Spelling(" ")
-_JOINING = _Spelling(None)
+_SPLITTING = _CharacterMap(" ")
+_JOINING = _CharacterMap(None)
 
 
-def words_of(text: str, punctuation_parts: bool = True) -> list[str]:
+def words_of(text: str, punctuation_splits: bool = True) -> list[str]:
     """
-    >>> words_of("Janet’s  DUCKS: 鸭蛋"), words_of("Janet’s $1,000", punctuation_parts=False)
+    >>> words_of("Janet’s  DUCKS: 鸭蛋"), words_of("Janet’s $1,000", punctuation_splits=False)
     (['janet', 's', 'ducks', '鸭', '蛋'], ['janets', '1000'])
     """
     folded = unicodedata.normalize("NFKC", text).casefold()
-    return folded.translate(_PARTING if punctuation_parts else _JOINING).split()
+    return folded.translate(_SPLITTING if punctuation_splits else _JOINING).split()
 
 
-class Passages:
-    """The words of several texts, end to end."""
+class HashedWords:
+    """A 64-bit hash of each word of several texts, end to end."""
 
     def __init__(self, texts: Iterable[Sequence[str]]) -> None:
         digests = [b"".join(map(xxhash.xxh3_64_digest, map(str.encode, text))) for text in texts]
@@ -103,15 +103,17 @@ class Passages:
         return self.offsets[1:][self._owners] - np.arange(len(self._words))
 
 
-def passages_of(records: Sequence[Record], with_preamble: bool) -> Iterator[tuple[int, Passages]]:
-    """In batches of bounded size, each with the position of its first record."""
+def hashed_batches(
+    records: Sequence[Record], with_system: bool
+) -> Iterator[tuple[int, HashedWords]]:
+    """The records' words in batches of bounded size, each with its first record's position."""
     batch: list[str] = []
     size = 0
     for done, record in enumerate(records, start=1):
-        batch.append("\n".join(_texts(record, with_preamble)))
+        batch.append("\n".join(_texts(record, with_system)))
         size += len(batch[-1])
         if size >= _CHARACTERS_AT_A_TIME or done == len(records):
-            yield done - len(batch), Passages(map(words_of, batch))
+            yield done - len(batch), HashedWords(map(words_of, batch))
             batch, size = [], 0
 
 
@@ -123,27 +125,27 @@ def strings_in(value: Any) -> Iterator[str]:
             yield from strings_in(item)
 
 
-def _texts(record: Record, with_preamble: bool) -> list[str]:
-    """The preamble is the system turn, which a great many different records can share."""
+def _texts(record: Record, with_system: bool) -> list[str]:
+    """The system turn is optional, since a great many different records can share it."""
     if isinstance(record, Conversation):
         texts = []
         for message in record.messages:
-            if with_preamble or message["role"] not in ("system", "developer"):
+            if with_system or message["role"] not in ("system", "developer"):
                 texts += [message.get("reasoning_content", ""), message["content"]]
                 texts += [_call_text(call) for call in message.get("tool_calls", ())]
         return texts
     if isinstance(record, Completion):
         return [record.prompt, record.answer]
     if isinstance(record, Pair):
-        chosen = _texts(record.chosen, with_preamble)
-        return chosen + [t for t in _texts(record.rejected, with_preamble) if t not in chosen]
+        chosen = _texts(record.chosen, with_system)
+        return chosen + [t for t in _texts(record.rejected, with_system) if t not in chosen]
     if isinstance(record, Ranking):
-        return list(dict.fromkeys(t for pair in record.pairs for t in _texts(pair, with_preamble)))
+        return list(dict.fromkeys(t for pair in record.pairs for t in _texts(pair, with_system)))
     if isinstance(record, Prompt):
         request = record.request
-        return [request] if isinstance(request, str) else _texts(request, with_preamble)
+        return [request] if isinstance(request, str) else _texts(request, with_system)
     if isinstance(record, Judged):
-        return _texts(record.example, with_preamble)
+        return _texts(record.example, with_system)
     if isinstance(record, LabelledText):
         return [record.text, record.text_pair or ""]
     return [record.text]

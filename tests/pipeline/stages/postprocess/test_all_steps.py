@@ -9,7 +9,7 @@ from tests.models import GPT2, T5
 from tests.pipeline.running import ROOT, sums, write_jsonl
 from tests.pipeline.stages.postprocess.outputs import rows
 from tests.servers import run_offline, tool
-from tokenloom.transforms.beam import dedup, exchange
+from tokenloom.transforms.beam import exchange
 
 
 @pytest.fixture
@@ -30,8 +30,8 @@ def recipe(tmp_path):
 
 def test_many_buckets_and_hops_give_what_one_gives(run, recipe, tmp_path, monkeypatch):
     run(**recipe)
-    monkeypatch.setattr(dedup, "_KEYS_IN_A_BUCKET", 400)
-    monkeypatch.setattr(exchange, "MOST_PIECES_OF_A_TABLE", 4)
+    monkeypatch.setattr(exchange, "KEYS_IN_A_BUCKET", 400)
+    monkeypatch.setattr(exchange, "MOST_BLOCKS_OF_A_TABLE", 4)
     run(**recipe, output=tmp_path / "hops")
     expected = outcome(tmp_path / "out")
     assert {"contaminated", "duplicate", "near_duplicate"} < set(expected["stats"]["rejected"])

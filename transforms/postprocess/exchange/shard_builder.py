@@ -1,0 +1,127 @@
+"""The two ends of the exchange of rows: a unit addresses its rows, and a shard is made of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tokenloom.transforms.core.ragged import Ints, offsets_of, ragged
+from tokenloom.transforms.core.units import FILE_SHIFT, write_origins
+from tokenloom.transforms.postprocess.exchange.encoding import decode_rows, encode_rows
+from tokenloom.transforms.postprocess.exchange.shard_assignment import (
+    Assignment,
+    RowRun,
+    SplitShards,
+)
+from tokenloom.transforms.postprocess.exchange.tables import RECEIVER, read_table
+from tokenloom.transforms.postprocess.pack import best_fit_decreasing, packed
+from tokenloom.transforms.postprocess.pad import padded
+from tokenloom.transforms.postprocess.selection import PORTIONS
+from tokenloom.transforms.postprocess.settings import PostprocessSettings, StoredUnit
+from tokenloom.transforms.postprocess.shuffle import permuted
+from tokenloom.transforms.postprocess.sidecars.carry import Carried, carried_columns
+from tokenloom.transforms.profiles import to_profile
+from tokenloom.transforms.profiles.megatron import padded_lengths
+from tokenloom.transforms.tokenize.hashes import RECORD_HASH
+from tokenloom.transforms.writers.shards import WrittenShard, write_shard
+
+PROVENANCE = ("source", "file", "line")
+# The steps, for `PostprocessSettings.url`, under which each shard and its origins are written.
+SHARDS = "shards"
+ORIGINS = "origins"
+# Columns that travel with a row: its position in the split, and the record that it came from.
+_POSITION = "tokenloom:position"
+_ORIGIN = "tokenloom:origin"
+
+# A shard's number, its file, and the SHA-256 of its origins.
+BuiltShard = tuple[int, WrittenShard, str]
+
+
+@dataclass(frozen=True)
+class ShardBuilder:
+    settings: PostprocessSettings
+    splits: dict[str, SplitShards]
+    carried: tuple[Carried, ...]
+
+    @property
+    def shard_count(self) -> int:
+        return sum(len(split.shards) for split in self.splits.values())
+
+    def split_of(self, shard: int) -> str:
+        return next(name for name, split in self.splits.items() if shard in split.shards)
+
+    def address(self, assignment: Assignment) -> pa.Table:
+        """The assignment's rows, each with its shard and its position in the split."""
+        settings, unit = self.settings, assignment.unit
+        metadata = settings.metadata(unit)
+        portions = read_table(settings.storage, settings.url(PORTIONS, unit.number))
+        sizes = settings.sizes(metadata)
+        of_runs = []
+        for run in assignment.runs:
+            rows = np.flatnonzero(portions[run.portion.name])
+            of_runs.append((np.tile(rows, run.copies), *self._destinations(run, sizes[rows])))
+        rows, shards, positions = (np.concatenate(it) for it in zip(*of_runs, strict=True))
+        order = np.argsort(shards, kind="stable")
+        table = encode_rows(settings.storage.read(unit.shard_url), settings.format)
+        for name, column in self._extra_columns(unit, metadata):
+            table = table.append_column(name, column)
+        table = table.take(rows[order]).append_column(_POSITION, [positions[order]])
+        return table.append_column(RECEIVER, [shards[order]])
+
+    def write(self, shard: int, received: pa.Table) -> BuiltShard:
+        """Sorts, packs and pads a shard's rows, and applies the profile."""
+        settings, storage = self.settings, self.settings.storage
+        received = received.take(np.argsort(received[_POSITION].to_numpy()))
+        origins = pa.Table.from_struct_array(received[_ORIGIN])
+        rows = decode_rows(received.drop_columns([_POSITION, _ORIGIN, RECEIVER]))
+        if settings.pack_to:
+            packs = self._packing(shard, rows, settings.pack_to)
+            rows = packed(rows, packs)
+            numbers = np.repeat(np.arange(len(packs), dtype=np.int32), [len(it) for it in packs])
+            origins = origins.take(np.concatenate(packs)).append_column("row", [numbers])
+        if length := settings.padding.length:
+            rows = padded(rows, length, settings.padding.id, settings.task)
+        rows = to_profile(rows, settings.profile, settings.task, settings.padding)
+        written = write_shard(rows, settings.format, storage, settings.url(SHARDS, shard))
+        return shard, written, write_origins(origins, storage, settings.url(ORIGINS, shard))
+
+    def _destinations(self, run: RowRun, sizes: Ints) -> tuple[Ints, Ints]:
+        """Shards and positions. Shuffled shards are even in rows, and others in tokens."""
+        split = self.splits[run.split]
+        shards, whole = split.shards, split.extent
+        copies = np.arange(run.copies)[:, None]
+        positions = (run.start.rows + copies * run.stride.rows + np.arange(len(sizes))).ravel()
+        if split.shuffled:
+            positions = permuted(positions, whole.rows, self.settings.seed, "shuffle")
+            return shards.start + positions * len(shards) // whole.rows, positions
+        starts = (run.start.size + copies * run.stride.size + offsets_of(sizes)[:-1]).ravel()
+        return shards.start + starts // -(-whole.size // len(shards)), positions
+
+    def _extra_columns(
+        self, unit: StoredUnit, metadata: pa.Table
+    ) -> Iterator[tuple[str, pa.Array]]:
+        inputs = pa.array(np.full(len(metadata), unit.input, np.int32))
+        origins = metadata.select(["line", *RECORD_HASH]).append_column("input", inputs)
+        yield _ORIGIN, origins.to_struct_array()
+        if self.settings.provenance:
+            lines = metadata["line"].to_numpy()
+            numbers = lines >> FILE_SHIFT if len(unit.files) > 1 else np.zeros_like(lines)
+            files = pa.array(unit.files).take(numbers)
+            sources = pa.repeat(unit.source, len(lines)) if unit.source else files
+            columns = sources, files, pa.array(lines - (numbers << FILE_SHIFT))
+            yield from zip(PROVENANCE, columns, strict=True)
+        if suffix := self.settings.sidecars.carried:
+            texts = self.settings.stored(unit, suffix).take(metadata["record"])
+            yield from carried_columns(texts, self.carried)
+
+    def _packing(self, shard: int, rows: pa.Table, capacity: int) -> list[list[int]]:
+        """The examples of each packed row."""
+        lengths = padded_lengths(ragged(rows["input_ids"]).lengths, self.settings.padding.multiple)
+        # Megatron's padding can pass the capacity by the one token that its shift takes off.
+        packs = best_fit_decreasing(np.minimum(lengths, capacity).tolist(), capacity)
+        if not self.splits[self.split_of(shard)].shuffled:
+            return packs
+        # In the order of their first examples, rows of many short ones would come early.
+        order = permuted(np.arange(len(packs)), len(packs), self.settings.seed, "pack", shard)
+        return [packs[number] for number in order]

@@ -1,0 +1,1 @@
+"""Sidecars: tables made from a unit's text and stored beside its shard, for later runs to reuse."""

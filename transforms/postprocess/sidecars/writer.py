@@ -1,0 +1,58 @@
+"""Makes the sidecars of one unit from its raw records.
+
+A sidecar is an Arrow stream and then its CRC-32, which Arrow's reader never gets to.
+"""
+
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pyarrow as pa
+
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.units import TRAIN, Input, UnitStore
+from tokenloom.transforms.normalize import normalize
+from tokenloom.transforms.postprocess.decontaminate import EvaluationIndex
+from tokenloom.transforms.postprocess.exchange.tables import read_table
+from tokenloom.transforms.postprocess.near_dedup import signatures_of
+from tokenloom.transforms.postprocess.settings import Sidecars
+from tokenloom.transforms.postprocess.sidecars.carry import carried_texts
+from tokenloom.transforms.writers.arrow import arrow_stream
+
+
+@dataclass(frozen=True)
+class SidecarWriter:
+    store: UnitStore
+    # Those that some unit lacks.
+    sidecars: Sidecars
+    evaluation_url: str
+    carry: tuple[str, ...]
+
+    def write(self, key: str, raw: RawRecords, input: Input, task: Task) -> None:
+        def store(suffix: str, table: pa.Table) -> None:
+            stream = arrow_stream(table, compression="zstd").to_pybytes()
+            self.store.storage.write(self.store.url(key, suffix), stream + _checksum(stream))
+
+        # Two records can share a line, so their positions stand in for the lines.
+        numbered = replace(raw, lines=list(range(len(raw.values))), rejects=[])
+        records = normalize(numbered, input.columns, task, input.shaping)
+        if self.sidecars.overlaps and input.split == TRAIN:
+            store(self.sidecars.overlaps, self._evaluation.overlaps(records.values))
+        if self.sidecars.signatures and input.split == TRAIN:
+            store(self.sidecars.signatures, signatures_of(records.values))
+        if self.sidecars.carried:
+            originals = [raw.values[position] for position in records.lines]
+            store(self.sidecars.carried, carried_texts(originals, self.carry))
+
+    @cached_property
+    def _evaluation(self) -> EvaluationIndex:
+        return EvaluationIndex(read_table(self.store.storage, self.evaluation_url))
+
+
+def is_intact(sidecar: bytes) -> bool:
+    return len(sidecar) > 4 and sidecar[-4:] == _checksum(sidecar[:-4])
+
+
+def _checksum(stream: bytes) -> bytes:
+    return zlib.crc32(stream).to_bytes(4)
