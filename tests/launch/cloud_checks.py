@@ -2,8 +2,10 @@
 
 import io
 import json
+import logging
 import os
 import re
+import resource
 import zipfile
 from pathlib import Path
 
@@ -13,14 +15,16 @@ import yaml
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 from apache_beam.runners import DataflowRunner
-from google.cloud import dataflow
+from google.cloud import dataflow, secretmanager
 
 import tokenloom
 from tests.corpus import OPTIONS, input_files, outcome
 from tests.launch.dataflow_mock import DataflowMock, parse, run_staged_graph
 from tokenloom.launch.dataflow import template
+from tokenloom.pipeline.cli import main
 from tokenloom.pipeline.runners.remote.engine import Engine
 from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.storage import File, Storage
 
 LAUNCH = Path(__file__).parents[2] / "launch"
 METADATA = json.loads((LAUNCH / "dataflow/metadata.json").read_text())
@@ -56,9 +60,11 @@ def recipe(bucket, baseline):
 def test_the_job_request_fits_the_schema_and_its_graph_gives_the_local_rows(
     bucket, service, recipe, baseline, tmp_path
 ):
+    service.refusals = 2
     tokenloom.run(**recipe, beam_options=service.flags)
 
     [job] = service.jobs
+    assert not service.refusals
     assert service.requests[0][1].startswith(
         "/v1b3/projects/my-project/locations/europe-west4/jobs"
     )
@@ -98,6 +104,69 @@ def test_the_template_builds_a_job_whose_one_step_publishes_a_version(
     run_staged_graph(job, bucket.client)
     version = bucket.client.cat_file(f"{bucket.url}/out/LATEST").decode().strip()
     assert outcome(bucket.download(f"out/{version}", tmp_path / "out")) == outcome(baseline / "out")
+
+
+@on_gcs
+def test_the_request_for_very_many_units_is_small(bucket, service, recipe, monkeypatch):
+    """The listing is made up, and nothing is run. UNITS=1000000 gives the documented figures."""
+    units, data = int(os.environ.get("UNITS", 5000)), input_files()["a.jsonl"]
+    files_under, read_range, sizes = Storage.files_under, Storage.read_range, []
+
+    def listing(storage, folder, *start):
+        if not folder.rstrip("/").endswith("/in"):
+            return files_under(storage, folder, *start)
+        names = (f"{bucket.url}/in/part-{number:07}.jsonl" for number in range(units))
+        return [File(name, len(data), f"{hash(name) % 2**128:032x}") for name in names]
+
+    def reading(storage, file, start, end):
+        return data[start:end] if "/in/" in file.url else read_range(storage, file, start, end)
+
+    def measure(job, gcs):
+        graph = gcs.size(job.environment.sdk_pipeline_options["options"]["pipelineUrl"])
+        sizes.extend([len(dataflow.Job.to_json(job)), graph])
+
+    monkeypatch.setattr(Storage, "files_under", listing)
+    monkeypatch.setattr(Storage, "read_range", reading)
+    monkeypatch.setattr("tests.launch.dataflow_mock.run_staged_graph", measure)
+    with pytest.raises(TokenloomError, match="/work/"):
+        tokenloom.run(**recipe | {"unit_size": 1 << 16}, beam_options=service.flags)
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    print(f"{units:,} units: request {sizes[0]:,} bytes, graph {sizes[1]:,} bytes, peak {peak} MB")
+    assert sum(sizes) < 200_000
+
+
+@on_gcs
+def test_doctor_asks_the_service_and_starts_no_job(service, recipe, tmp_path, capsys):
+    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
+    line = ["doctor", f"--recipe={tmp_path}/recipe.yaml", *service.flags]
+    assert main(line) == 0
+    service.refusals = 1
+    assert main(line) == 1
+    assert "Dataflow does not list the jobs of my-project" in capsys.readouterr().out
+    assert not service.jobs
+
+
+def test_the_templates_step_logs_each_line_at_once_and_returns_its_failure(
+    tmp_path, monkeypatch, caplog
+):
+    """The command here ends only after its first line has been logged."""
+    seen, python = tmp_path / "seen", tmp_path / "python"
+    wait = f'timeout 60 sh -c "until [ -e {seen} ]; do sleep .1; done"'
+    fail = 'echo "tokenloom: No rows." >&2'
+    python.write_text(f'#!/bin/sh\necho "got $HF_TOKEN"\n{wait} && {fail}\nexit 1\n')
+    python.chmod(0o755)
+    monkeypatch.setattr("sys.executable", str(python))
+    caplog.set_level(logging.INFO)
+    caplog.handler.addFilter(lambda record: seen.touch() or True)
+
+    class Client:
+        def access_secret_version(self, name):
+            return secretmanager.AccessSecretVersionResponse(payload={"data": f"{name}\n".encode()})
+
+    monkeypatch.setattr(secretmanager, "SecretManagerServiceClient", Client)
+    assert template.drive(["refresh"], "plum") == ["tokenloom: No rows."]
+    assert caplog.messages[0] == "got plum"
 
 
 def test_the_template_hands_on_options_that_beam_and_we_accept():

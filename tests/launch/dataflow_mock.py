@@ -32,16 +32,23 @@ class DataflowMock(Server):
         self.gcs = gcs
         self.jobs = []
         self.errors = []
+        # So many polls are answered with 429.
+        self.refusals = 0
 
     def answer(self, request):
         if request.command == "POST":
             answer = self._start(parse(dataflow.Job, json.loads(request.body)))
+        elif self.refusals:
+            self.refusals -= 1
+            return request.reply(429, b'{"error": {"code": 429, "message": "Quota exceeded"}}')
+        elif urlsplit(request.path).path.endswith("/jobs"):
+            answer = {"jobs": []}
         elif urlsplit(request.path).path.endswith("/messages"):
             error = {"messageImportance": "JOB_MESSAGE_ERROR", "time": "2031-01-01T00:00:00Z"}
             answer = {"jobMessages": [{**error, "messageText": text} for text in self.errors]}
         else:
-            answer = {"id": "1", "currentState": "JOB_STATE_FAILED"}
-        request.reply(200, json.dumps(answer).encode())
+            answer = {"id": "1", "currentState": f"JOB_STATE_{'FAILED' if self.errors else 'DONE'}"}
+        return request.reply(200, json.dumps(answer).encode())
 
     def _start(self, job):
         self.jobs.append(job)
@@ -49,5 +56,5 @@ class DataflowMock(Server):
             run_staged_graph(job, self.gcs)
         except Exception:
             self.errors += [traceback.format_exc(), "Workflow failed."]
-            return {"id": "1", "currentState": "JOB_STATE_RUNNING"}
-        return {"id": "1", "currentState": "JOB_STATE_DONE"}
+        is_polled = self.errors or self.refusals
+        return {"id": "1", "currentState": f"JOB_STATE_{'RUNNING' if is_polled else 'DONE'}"}

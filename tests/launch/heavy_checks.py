@@ -75,6 +75,13 @@ def test_gcloud_makes_a_scheduler_job_that_fits_the_schema(tmp_path):
     )
 
 
+def test_the_request_for_a_million_units_is_small(baseline):
+    check = "tests/launch/cloud_checks.py::test_the_request_for_very_many_units_is_small"
+    done = run_offline(cloud_python(), "-m", "pytest", "-qs", check, BASELINE=baseline, UNITS=10**6)
+    print(done.stdout)
+    assert done.returncode == 0
+
+
 def test_a_worker_without_tokenloom_gets_it_from_the_staged_wheel(baseline, tmp_path):
     """The entry point of Beam's own image starts the worker, in an environment of its own."""
     worker = tmp_path / "worker"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,14 +46,13 @@ def test_an_engine_gives_the_rows_statistics_and_rejects_of_the_local_runner(
     assert len(done.stderr.splitlines()) == 1
 
 
-def test_an_engine_deduplicates_and_shuffles_as_the_local_runner_does(run_on, baseline, tmp_path):
-    options = {**OPTIONS, "tokenizer": baseline / "out/tokenizer", "dedup": True, "shuffle": True}
-    tokenloom.run(baseline / "in", output=tmp_path / "local", workers=2, **options)
-    done = run_on(baseline / "in", "--dedup", "--shuffle")
-    assert done.returncode == 0, done.stderr
-    expected = outcome(tmp_path / "local")
-    assert len(expected["rows"]) == 891 - 18
-    assert outcome(tmp_path / "engine") == expected
+def test_three_hosts_that_share_only_a_bucket_give_the_local_rows(baseline, tmp_path):
+    """It also kills a worker, refreshes, maps and shuffles."""
+    tool("prism"), tool("fake-gcs-server")
+    line = ["-m", "tests.launch.cluster", "--tokenizer", baseline / "out/tokenizer"]
+    done = run_offline(sys.executable, *line, "--isolated", tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("rows as on one machine") == 2
 
 
 def test_a_failure_in_an_engines_worker_is_one_line(run_on, tmp_path):

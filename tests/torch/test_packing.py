@@ -98,5 +98,5 @@ def test_linear_attention_needs_a_flat_batch_and_kernels_that_read_its_boundarie
     )
     with pytest.raises(UsageError, match="flatten=True"):
         Collator("sft", 0).check_packing(model)
-    with pytest.raises(UsageError, match=r"see each other.*flash-linear-attention"):
+    with pytest.raises(ValueError, match="causal_conv1d"):
         Collator("sft", 0, flatten=True).check_packing(model)

@@ -68,9 +68,7 @@ def check_isolation(model: torch.nn.Module, probe: dict[str, Any]) -> None:
     one, other = logits.reshape(2, 11, -1)[:, 8:].float()
     rounding = max(1e-5, 2 * torch.finfo(next(model.parameters()).dtype).eps)
     if (one - other).norm() > rounding * one.norm():
-        kernels = ", or install flash-linear-attention and causal-conv1d"
         raise UsageError(
             f"In {type(model).__name__}, packed examples see each other: it ignores their "
-            "boundaries. Train it on an output made without --pack"
-            f"{kernels if has_linear_attention(model) else ''}."
+            "boundaries. Train it on an output made without --pack."
         )

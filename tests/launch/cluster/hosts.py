@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket
-import subprocess
 import sys
 import zipfile
 from fnmatch import fnmatch
@@ -45,7 +44,6 @@ def build_image(folder):
     """The wheel that a driver stages, unpacked as a worker's pip would."""
     zipfile.ZipFile(write_wheel(folder, with_requirements=False)).extractall(folder / "image")
     (folder / "image/worker.py").write_text(Path(__file__).with_name("worker.py").read_text())
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "image"], check=True)
     return folder / "image"
 
 
@@ -63,7 +61,7 @@ class Host:
             *("env", f"PYTHONS={sys.base_prefix} {sys.prefix}"),
             *("unshare", "--net", "--mount", "bash", "-ec", _BOOT, "boot"),
             *map(str, (root, self.image, self.number, HUB, *settings)),
-            *(sys.executable, "/image/worker.py"),
+            *(sys.executable, "/image/worker.py", str(self.number)),
         ]
 
         def probe():

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+from apache_beam.runners.worker.sdk_worker import SHORT_ID_CACHE
 from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer
 
 from tokenloom.transforms.storage import Storage
@@ -23,5 +24,7 @@ def create_aloud(storage, url):
 
 if __name__ == "__main__":
     Storage.create = create_aloud
+    # Each worker numbers its metrics from 1, and Prism keeps one table of them for all.
+    SHORT_ID_CACHE._last_short_id = int(sys.argv[1]) << 32
     _, server = BeamFnExternalWorkerPoolServicer.start(port=50000)
     server.wait_for_termination()
