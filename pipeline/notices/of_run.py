@@ -8,8 +8,10 @@ from tokenloom.pipeline.output.workspace import Workspace
 from tokenloom.pipeline.plan.plan import Plan
 from tokenloom.pipeline.report.terminal import listed
 from tokenloom.pipeline.stages.tokenize import TokenizedUnits
+from tokenloom.transforms.chat import ChatRenderer
 from tokenloom.transforms.core.notices import Notice, note, warning
 from tokenloom.transforms.core.units import TRAIN
+from tokenloom.transforms.encoders.loading import load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import redact
 from tokenloom.transforms.tokenize import qualify
@@ -63,6 +65,8 @@ def notices_of_run(
             'learn to stop. Set "normalized": false for it in tokenizer.json and '
             "tokenizer_config.json.",
         )
+    if stats.templated and not staged.template_spells_eos:
+        yield from _never_stops(plan)
     if manifest.recipe["chat_template"]:
         yield from _unfit_template(stats, staged)
 
@@ -80,4 +84,20 @@ def _unfit_template(stats: OutputStats, staged: StagedTokenizer) -> Iterator[Not
             "template_tokens_split",
             f"The template has {listed(foreign, 3)}, which this vocabulary splits into ordinary "
             "text. Use the tokenizer that the template was made for, or add them as tokens.",
+        )
+
+
+def _never_stops(plan: Plan) -> Iterator[Notice]:
+    """Without a config that says otherwise, generation is taken to stop at the tokenizer's EOS."""
+    staged = plan.staged
+    if not (ending := ChatRenderer(staged, plan.rules).end_of_turn()):
+        return
+    backend = load_encoders(staged, plan.storage).reference.backend
+    ids = backend.encode(ending, add_special_tokens=False).ids
+    if set(ids).isdisjoint(staged.generation_stop_ids or [staged.eos_id]):
+        remedy = f"Add {ids[-1]} to eos_token_id in the model's generation_config.json"
+        yield warning(
+            "generation_does_not_stop",
+            f"Answers are trained to end with {ending}, at which generation will not stop. "
+            f"{remedy if len(ids) == 1 else 'Give it as a stop string when you serve the model'}.",
         )

@@ -7,12 +7,14 @@ import msgspec
 from tokenloom.pipeline.graph import WorkerPlan
 from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.output.workspace import Workspace
+from tokenloom.pipeline.plan.class_labels import stated_labels
 from tokenloom.pipeline.plan.evaluation import EvaluationSet
 from tokenloom.pipeline.plan.inputs import Inputs
 from tokenloom.pipeline.plan.postprocess_checks import check_postprocess
 from tokenloom.pipeline.plan.rules import resolve_rules, resolve_tokenizer
 from tokenloom.pipeline.plan.sample import limits_of, take_sample
 from tokenloom.pipeline.runners.job import JobResults, Runner
+from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.fingerprints import fingerprint
 from tokenloom.transforms.core.notices import Notice
 from tokenloom.transforms.core.records import Records
@@ -62,7 +64,9 @@ def make_plan(recipe: Recipe, inputs: Inputs, workspace: Workspace) -> Plan:
     staged = resolve_tokenizer(recipe, storage)
     earlier_date = workspace.previous.manifest.recipe.get("date") if workspace.previous else None
     rules = resolve_rules(recipe, sample.task, staged, earlier_date)
-    check_postprocess(recipe, rules, staged)
+    if rules.task is Task.CLASSIFY and not rules.labels:
+        rules = replace(rules, labels=stated_labels(inputs.files, storage, limits_of(recipe)))
+    check_postprocess(recipe, rules, staged, inputs.files)
     return Plan(
         recipe=recipe,
         inputs=inputs,

@@ -217,3 +217,23 @@ def test_every_path_of_a_recipe_may_begin_with_a_tilde(tmp_path, monkeypatch):
     assert (home / "out/tokenizer/chat_template.jinja").read_text() == (
         home / "t.jinja"
     ).read_text()
+
+
+def test_the_names_of_a_class_label_are_kept_with_their_ids(tmp_path):
+    import datasets
+
+    def save(name, classes, labels):
+        features = {"text": datasets.Value("string"), "label": datasets.ClassLabel(names=classes)}
+        columns = {"text": ["Hi."] * len(labels), "label": labels}
+        datasets.Dataset.from_dict(columns, datasets.Features(features)).to_parquet(tmp_path / name)
+        return tmp_path / name
+
+    (tmp_path / "more.csv").write_text("text,label\nYo.,ham\n")
+    inputs = [save("a.parquet", ["spam", "ham", "eggs"], [1, 0, -1]), tmp_path / "more.csv"]
+    options = {"tokenizer": BERT, "output": tmp_path / "out", "max_reject_rate": 0.5}
+    result = tokenloom.run(inputs, **options)
+    assert result.manifest["labels"] == {"spam": 0, "ham": 1, "eggs": 2}
+    assert [row["labels"] for row in rows_by_glob(tmp_path / "out")] == [1, 0, 1]
+    assert result.stats["rejected"] == {"invalid_label": 1}
+    with pytest.raises(tokenloom.TokenloomError, match=r"a\.parquet and .*b\.parquet give"):
+        tokenloom.run([*inputs, save("b.parquet", ["ham", "spam"], [0])], **options)
