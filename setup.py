@@ -30,7 +30,7 @@ setup(
         # The local runner patches private names of Beam: see pipeline/runners/patches.py.
         "apache-beam>=2.76,<2.79",
         "cloudpickle>=3.0",
-        "filelock>=3.15",
+        "filelock>=4.7",
         "fsspec>=2026.2",
         "gcsfs>=2026.2",
         "huggingface-hub>=1.31",

@@ -37,7 +37,7 @@ def run(recipe: Recipe, inputs: Inputs, workspace: Workspace, runner: Runner) ->
         if not (output := up_to_date(units, plan, workspace)):
             draft = with_notices(postprocess(units, plan, runner), units, plan, workspace)
             runner.close()
-            check_gates(draft, plan.recipe, workspace)
+            check_gates(draft, plan.recipe, workspace, units)
             output = publish(draft, units, plan, workspace)
         left_over = clean_up(output, units, plan, workspace)
     return _result(output, units, output is not workspace.previous, left_over)
