@@ -20,8 +20,6 @@ class RawRecords:
     line_count: int
     # How often the reader met something that a notice tells of, by the notice's code.
     counters: dict[str, int] = field(default_factory=dict)
-    # The format has no types: a number, a boolean or a list is text, as in CSV.
-    untyped: bool = False
 
 
 class Message(TypedDict):
@@ -46,7 +44,7 @@ class Completion(msgspec.Struct, frozen=True, gc=False):
 class Conversation(msgspec.Struct, frozen=True, gc=False):
     messages: list[Message]
     tools: list[dict[str, Any]] | None = None
-    # Positions of the messages that are context only: those with a `weight` of 0, and the
+    # Positions of the messages that are context only: those marked as not trained, and the
     # assistant's turns inside a `prompt`.
     untrained: frozenset[int] = frozenset()
     # Stretches inside trained turns that carry no loss, in order: the message's position, then

@@ -2,40 +2,47 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from tokenloom.transforms.core.choices import Role
 from tokenloom.transforms.core.records import Conversation, Message
 from tokenloom.transforms.core.rejects import Reason, Rejected
-from tokenloom.transforms.normalize.content import read_content
-from tokenloom.transforms.normalize.layout import Fields, Names, Raw
-from tokenloom.transforms.normalize.messages import Turns, holds_messages, read_messages
-from tokenloom.transforms.normalize.tools import read_tools
+from tokenloom.transforms.normalize.layout import Fields, Names, Raw, Reading
+from tokenloom.transforms.normalize.messages import holds_messages, read_messages
+from tokenloom.transforms.normalize.messages.content import read_content
+from tokenloom.transforms.normalize.messages.tools import read_tools
 from tokenloom.transforms.normalize.values import (
     as_answer,
     as_optional_text,
     as_prompt,
+    folded_keys,
     is_blank,
     quoted,
+    unpacked,
 )
 
-SETTING: Names = {Role.SYSTEM: ("system", "system_prompt"), Role.TOOLS: ("tools", "functions")}
+SYSTEM_AND_TOOLS: Names = {
+    Role.SYSTEM: ("system", "system_prompt", "system_instruction", "systeminstruction"),
+    Role.TOOLS: ("tools", "functions"),
+}
 
 
 def answers_in(messages: list[Message]) -> frozenset[int]:
     return frozenset(at for at, message in enumerate(messages) if message["role"] == "assistant")
 
 
-def read_prompt(value: Any, field: str, fields: Fields) -> list[Message]:
+def read_prompt(value: Any, field: str, reading: Reading) -> list[Message]:
     """Text becomes a user turn."""
     if holds_messages(value):
-        return read_messages(value, field, fields)[0]
+        return read_messages(value, field, reading).messages
     return [{"role": "user", "content": as_prompt(value, field)}]
 
 
-def read_answer(value: Any, field: str, fields: Fields) -> Turns:
+def read_answer(value: Any, field: str, reading: Reading) -> Conversation:
     """Text becomes an assistant turn."""
     if holds_messages(value):
-        return read_messages(value, field, fields)
-    return [{"role": "assistant", "content": as_answer(value, field)}], frozenset()
+        return read_messages(value, field, reading)
+    return Conversation([{"role": "assistant", "content": as_answer(value, field)}])
 
 
 def repeats_prompt(prompt: list[Message], answer: list[Message]) -> bool:
@@ -47,32 +54,90 @@ def repeats_prompt(prompt: list[Message], answer: list[Message]) -> bool:
     )
 
 
-def after(prompt: list[Message], answer: Turns) -> Turns:
-    """Both as one list, in which the prompt's own assistant turns are not trained."""
-    messages, untrained = answer
-    return prompt + messages, answers_in(prompt) | {len(prompt) + at for at in untrained}
+def joined(first: Conversation, second: Conversation) -> Conversation:
+    """The turns of both, each with its marks. The tools and arguments are those of `second`."""
+    shift = len(first.messages)
+    untrained, ranges = first.untrained, first.untrained_ranges
+    if second.untrained or second.untrained_ranges:
+        untrained = untrained.union(at + shift for at in second.untrained)
+        ranges += tuple((at + shift, start, end) for at, start, end in second.untrained_ranges)
+    messages = first.messages + second.messages
+    return Conversation(messages, second.tools, untrained, ranges, second.template_arguments)
 
 
-def conversation_of(turns: Turns, field: str, record: Raw, fields: Fields) -> Conversation:
-    """`field` is where the answers came from."""
-    messages, untrained = turns
-    _check_answers(messages, untrained, field)
-    if fields.system and (system := _read_system(record[fields.system], fields.system)):
-        if messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": system}, *messages]
-            untrained = frozenset(at + 1 for at in untrained)
-        elif messages[0]["content"] != system:
-            fields.unused.add(fields.system)
+def after(prompt: list[Message], answer: Conversation) -> Conversation:
+    """The prompt's own assistant turns are not trained."""
+    return joined(Conversation(prompt, None, answers_in(prompt)), answer)
+
+
+def trained_from(chat: Conversation, start: int) -> Conversation:
+    """The turns before position `start` become context."""
+    context = answers_in(chat.messages[:start])
+    if context <= chat.untrained:
+        return chat
+    ranges = tuple(each for each in chat.untrained_ranges if each[0] >= start)
+    return replace(chat, untrained=chat.untrained | context, untrained_ranges=ranges)
+
+
+def with_system(chat: Conversation, system: str) -> Conversation:
+    return joined(Conversation([{"role": "system", "content": system}]), chat)
+
+
+def before_last_answer(messages: list[Message]) -> list[Message]:
+    end = len(messages)
+    while end and messages[end - 1]["role"] == "assistant":
+        end -= 1
+    return messages[:end]
+
+
+def conversation_of(chat: Conversation, field: str, record: Raw, fields: Fields) -> Conversation:
+    """Checks that there is something to train. `field` is where the answers came from."""
+    _check_answers(chat, field)
+    if fields.system or fields.tools:
+        chat = with_system_and_tools(chat, record, fields)
+    messages = chat.messages
     if len(messages) == 1 or (len(messages) == 2 and is_blank(messages[0]["content"])):
         raise Rejected(Reason.EMPTY_PROMPT, f"Nothing comes before the answer in {quoted(field)}.")
-    tools = read_tools(record[fields.tools], fields.tools) if fields.tools else None
-    return Conversation(messages, tools, untrained)
+    return chat
 
 
-def _read_system(value: Any, field: str) -> str:
-    """Anthropic's and Bedrock's formats give it as text parts."""
-    text = read_content(value, field).text if isinstance(value, list) else value
-    return as_optional_text(text, field)
+def with_system_and_tools(chat: Conversation, record: Raw, fields: Fields) -> Conversation:
+    if system := read_system(record, fields):
+        if not chat.messages or chat.messages[0]["role"] != "system":
+            chat = with_system(chat, system)
+        elif chat.messages[0]["content"] != system:
+            fields.reading.unused.add(fields.system)
+    if fields.tools and (tools := read_tools(record[fields.tools], fields.tools, fields.reading)):
+        chat = replace(chat, tools=tools)
+    return chat
+
+
+def read_system(record: Raw, fields: Fields) -> str:
+    """Text, Anthropic's list of parts, or Gemini's object with "parts"."""
+    if not (field := fields.system):
+        return ""
+    value = record[field]
+    if isinstance(value, str) and value.startswith(("[", "{")) and _is_parts(unpacked(value)):
+        value = unpacked(value)
+    if isinstance(value, dict) and "parts" in value:
+        keys = folded_keys(value)
+        keys.pop("role", None)
+        value = keys.pop("parts", None)
+        fields.reading.unused.add_leftovers(keys, field)
+        field += ".parts"
+    if isinstance(value, list):
+        value = read_content(value, "system", field, fields.reading).text
+    return as_optional_text(value, field)
+
+
+def _is_parts(value: Any) -> bool:
+    """For a CSV cell. A system prompt that is some other JSON stays text."""
+    if isinstance(value, dict):
+        return value.keys() <= {"role", "parts"} and isinstance(value.get("parts"), list)
+    return isinstance(value, list) and any(
+        isinstance(part, dict) and (part.get("type") == "text" or part.keys() == {"text"})
+        for part in value[:1]
+    )
 
 
 def check_ends_with_answer(messages: list[Message], field: str) -> None:
@@ -84,9 +149,9 @@ def check_ends_with_answer(messages: list[Message], field: str) -> None:
         raise Rejected(Reason.NOTHING_TO_TRAIN, detail)
 
 
-def _check_answers(messages: list[Message], untrained: frozenset[int], field: str) -> None:
-    found = False
-    for at, message in enumerate(messages):
+def _check_answers(chat: Conversation, field: str) -> None:
+    found, untrained = False, chat.untrained
+    for at, message in enumerate(chat.messages):
         if message["role"] == "assistant" and at not in untrained:
             found = True
             content = message["content"]
@@ -94,6 +159,6 @@ def _check_answers(messages: list[Message], untrained: frozenset[int], field: st
                 detail = f"An assistant turn in {quoted(field)} is empty and calls no tool."
                 raise Rejected(Reason.EMPTY_ANSWER, detail)
     if not found:
-        check_ends_with_answer(messages, field)
-        detail = f"{quoted(field)} has no answer with a weight above 0, so nothing is trained."
+        check_ends_with_answer(chat.messages, field)
+        detail = f"Every answer in {quoted(field)} is marked as not trained, so nothing is."
         raise Rejected(Reason.NOTHING_TO_TRAIN, detail)

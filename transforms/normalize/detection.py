@@ -5,33 +5,32 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from tokenloom.transforms.core.choices import Role, Task
+from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.errors import TokenloomError, printable
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Rejected
 from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
-from tokenloom.transforms.normalize.hints import flag, suggest_columns
+from tokenloom.transforms.normalize.hints import advice, flag
 from tokenloom.transforms.normalize.layout import Raw
-from tokenloom.transforms.normalize.layouts.kto import verdict
 from tokenloom.transforms.normalize.normalizer import RecordReader, normalize
 from tokenloom.transforms.normalize.roles import Columns, find_key, lift_nested, match, paths_of
-from tokenloom.transforms.normalize.values import is_blank, listed, quoted
+from tokenloom.transforms.normalize.unused import without
+from tokenloom.transforms.normalize.values import as_boolean, is_blank, listed, quoted
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _SENTENCE = re.compile(r"\w [^ ]+ \w|\w[.?!]$")
-# The rest of a large file may hold such a field, although its start does not.
-_MAY_BE_SPARSE = frozenset(
-    {Role.INPUT, Role.SYSTEM, Role.HISTORY, Role.TOOLS, Role.TEXT_PAIR, Role.MEDIA}
-)
-_LARGE_SAMPLE = 100
 _OWN_COLUMNS = " To name fields for some files only, list those under `sources` in a recipe."
 
 
 def named_fields(sample: RawRecords, columns: Columns, shaping: Shaping = NO_SHAPING) -> set[str]:
     """Those of the fields in `columns` that some record has."""
+    keys = {key: None for record in _prepared(sample, columns, shaping) for key in record}
+    return {path for path in paths_of(columns) if find_key(keys, path) is not None}
+
+
+def _prepared(sample: RawRecords, columns: Columns, shaping: Shaping) -> list[Raw]:
     paths = paths_of(columns)
-    keys = {key: None for record in sample.values for key in lift_nested(record, paths)}
-    return {path for path in paths if find_key(keys, path) is not None}
+    return [lift_nested(without(record, shaping.ignored_fields), paths) for record in sample.values]
 
 
 def detect_task(
@@ -47,7 +46,7 @@ def detect_task(
     A file of another layout may lack the named fields that are `in_other_files`.
     """
     name = printable(file_name)
-    records = [lift_nested(record, paths_of(columns)) for record in sample.values]
+    records = _prepared(sample, columns, shaping)
     if not records:
         if task is Task.AUTO:
             raise TokenloomError(_no_records(sample, name))
@@ -55,10 +54,10 @@ def detect_task(
     keys = list(dict.fromkeys(key for record in records for key in record))
     _check_not_by_column(sample, columns, task, name)
     unseen = {role: field for role, field in columns.items() if field not in in_other_files}
-    _check_columns(keys, unseen, name, len(records))
+    _check_columns(keys, unseen, name)
     votes = _votes(records, columns, task)
     if not votes:
-        _check_columns(keys, columns, name, len(records), otherwise=_OWN_COLUMNS)
+        _check_columns(keys, columns, name, otherwise=_OWN_COLUMNS)
         raise TokenloomError(_no_layout(records, keys, columns, task, name))
     if task is not Task.AUTO:
         return task
@@ -76,20 +75,20 @@ def _votes(records: list[Raw], columns: Columns, task: Task) -> Counter[Task]:
             continue
     if votes:
         return votes
-    matches = (match(keys, columns, task) for keys in dict.fromkeys(map(tuple, records)))
+    matches = (match(record, columns, task) for record in records)
     return Counter(found.layout.tasks[0] for found in matches if found)
 
 
 def _winner(votes: Counter[Task], records: list[Raw], columns: Columns, name: str) -> Task:
     labels = _kto_labels(records, columns) if Task.KTO in votes else []
-    others = [label for label in labels if verdict(label) is None]
+    others = [label for label in labels if as_boolean(label) is None]
     # Labels that are mostly names, or scores among which 0 and 1 occur, are no verdicts.
     are_scores = any(_NUMBER.fullmatch(label) for label in others) and not (
         {"true", "false"} & set(labels)
     )
     if are_scores or len(others) > len(labels) / 2:
         votes[Task.SFT] += votes.pop(Task.KTO)
-    elif votes[Task.SFT] >= votes[Task.KTO] and False in map(verdict, labels):
+    elif votes[Task.SFT] >= votes[Task.KTO] and False in map(as_boolean, labels):
         raise TokenloomError(
             f"Only some records of {name} have a label, and sft would train on those that are "
             "labelled false. Say which is meant with --task sft or --task kto."
@@ -98,13 +97,12 @@ def _winner(votes: Counter[Task], records: list[Raw], columns: Columns, name: st
 
 
 def _kto_labels(records: list[Raw], columns: Columns) -> list[str]:
-    matches = {keys: match(keys, columns, Task.KTO) for keys in set(map(tuple, records))}
-    labels = (record[found.fields.label] for record in records if (found := matches[tuple(record)]))
+    labels = (it[found.fields.label] for it in records if (found := match(it, columns, Task.KTO)))
     return [str(label).strip().lower() for label in labels if not is_blank(label)]
 
 
 def _check_not_by_column(sample: RawRecords, columns: Columns, task: Task, name: str) -> None:
-    """Unless told otherwise, pandas saves a table as one object that holds its columns."""
+    """For a table in one object that the reader could not tell from a record."""
     record, *others = sample.values
     if others or not record or normalize(sample, columns, task).values:
         return
@@ -128,18 +126,14 @@ def _is_column(value: object) -> bool:
     return isinstance(value, list) and len(value) > 1 and isinstance(value[0], str | int)
 
 
-def _check_columns(
-    keys: list[str], columns: Columns, name: str, sampled: int, otherwise: str = ""
-) -> None:
+def _check_columns(keys: list[str], columns: Columns, name: str, otherwise: str = "") -> None:
     for role, field in columns.items():
         if field and find_key(keys, field) is None:
             close = difflib.get_close_matches(field, list(map(str, keys)), n=1)
-            if role in _MAY_BE_SPARSE and sampled >= _LARGE_SAMPLE and not close:
-                continue
-            advice = f" Try {flag(role, close[0])}" if close and not otherwise else otherwise
+            hint = f" Try {flag(role, close[0])}" if close and not otherwise else otherwise
             raise TokenloomError(
                 f"{name} has no field {quoted(field)}, which --column names as the {role}. "
-                f"Its fields are {listed(keys)}.{advice}"
+                f"Its fields are {listed(keys)}.{hint}"
             )
 
 
@@ -157,7 +151,4 @@ def _no_layout(records: list[Raw], keys: list[str], columns: Columns, task: Task
     message = f"No {wanted} layout in {name}. Its fields are {listed(keys)}."
     if any(_SENTENCE.search(str(key)) for key in keys):
         message += " If those are a table's first values, add a header row."
-    advice = [suggest_columns(max(records, key=len), columns, task)]
-    if task is not Task.AUTO and (other := match(keys, columns, Task.AUTO)):
-        advice.append(f"--task {other.layout.tasks[0]}")
-    return f"{message} Try {' or '.join(advice)}"
+    return f"{message} {advice(records, columns, task)}"

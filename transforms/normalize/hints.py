@@ -1,28 +1,63 @@
-"""Guesses the `--column` flags for a record of no known layout. They are advice, never applied."""
+"""What to tell a user whose records have no known layout.
+
+`--column` flags are suggested only where the names leave no doubt, no other field looks like part
+of the example, and the sample reads with them. A wrong hint would be followed.
+"""
 
 import re
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from tokenloom.transforms.core.choices import Role, Task
 from tokenloom.transforms.core.errors import printable
+from tokenloom.transforms.core.records import RawRecords, Record
 from tokenloom.transforms.normalize.layout import Raw
-from tokenloom.transforms.normalize.roles import Columns, find_key, nearest
-from tokenloom.transforms.normalize.values import fold
+from tokenloom.transforms.normalize.normalizer import normalize
+from tokenloom.transforms.normalize.roles import Columns, find_key, match
+from tokenloom.transforms.normalize.unused import may_change_training, words_of
+from tokenloom.transforms.normalize.values import is_missing, listed, snake_case, unpacked
 from tokenloom.transforms.readers.format import names_a_speaker
 
-_BOOKKEEPING = re.compile(r"(?i)(.*[_ .])?(id|idx|index|uuid)|unnamed.*|column \d+|")
-_REQUEST = re.compile(r"problem|query|input|inputs|request|human|user")
-_ANSWER = re.compile(r"(answer|solution|reply|response|output|target|summary|assistant)s?(\..*)?")
-# What people call the field of a role, where that is not a name that a layout takes.
-_LIKELY_NAMES = {
-    Role.PROMPT: _REQUEST,
-    Role.INSTRUCTION: _REQUEST,
-    Role.COMPLETION: _ANSWER,
-    Role.OUTPUT: _ANSWER,
-    Role.CHOSEN: re.compile(r"(chosen|preferred).*"),
-    Role.REJECTED: re.compile(r"(rejected|non_preferred).*"),
-    Role.LABEL: re.compile(r"labels?|class|category|intent|sentiment|target"),
+# The sample's values under each path.
+Leaves = dict[str, list[Any]]
+
+_REQUEST = (
+    "instruction|question|prompt|problem|query|request|q|frage|pregunta|pergunta|domanda|vraag"
+    "|вопрос|问题|質問|질문"
+)
+# Also names of metadata, so they count only for text of several words.
+_SOURCE = "human|user|source|src|article|document|dialogue"
+_ANSWER = (
+    "answer|solution|reply|response|output|completion|target|tgt|summary|assistant|a|antwort"
+    "|respuesta|resposta|risposta|réponse|antwoord|ответ|答案|回答|답변"
+)
+_AN_ANSWER = re.compile(rf"({_ANSWER})s?")
+_CONTEXT = "input|context|passage"
+_TEXT = "text|body|content|document|article|sentence|review|tweet|comment|story|paragraph"
+_LABEL = "label|class|category|intent|sentiment|target"
+_FILLER = re.compile(r"(the|text|content|user|input|gold|correct|final|model|raw|assistant)s?")
+_TEXT_PAIRS = (
+    ("premise", "hypothesis"),
+    *((f"{noun}1", f"{noun}2") for noun in ("sentence", "question", "text")),
+    ("text_a", "text_b"),
+)
+_BOOKKEEPING = re.compile(r"(.*[_.])?(id|idx|index|uuid|start|count|type)(\.0)?|unnamed.*|")
+# A field with such a word may be a rival answer, a verdict on the answer, or part of the request.
+_HAS_A_SAY = re.compile(
+    rf"({_REQUEST}|{_ANSWER}|{_CONTEXT}|[b-e]|choice|option|candidate|ending|label|score|rating"
+    r"|reward|rank|winner|preference|preferred|chosen|correct|incorrect|wrong|good|bad|better"
+    r"|worse|safe|toxic|role|speaker|system|history|replie)s?"
+)
+_OPTIONAL = frozenset({Role.INPUT, Role.SYSTEM, Role.HISTORY, Role.TOOLS, Role.MEDIA})
+_LONGEST_METADATA = 80
+_DEEPEST = 4
+_UNKNOWN = {
+    Task.PREFERENCE: "the prompt, the chosen answer and the rejected one",
+    Task.KTO: "the request, the answer and its label",
+    Task.CLASSIFY: "the text and its label",
+    Task.TEXT: "the text",
+    Task.PROMPT: "the prompt",
 }
 
 
@@ -30,71 +65,158 @@ def flag(role: Role, field: str) -> str:
     return f"--column {shlex.quote(f'{role}={printable(field)}')}"
 
 
-def suggest_columns(record: Raw, columns: Columns, task: Task) -> str:
+def advice(records: list[Raw], columns: Columns, task: Task) -> str:
     """
-    >>> suggest_columns({"problem": "1+1?", "level": "1", "solution": "2"}, {}, Task.AUTO)
-    '--column instruction=problem --column output=solution'
+    >>> advice([{"problem": "1+1?", "level": "1", "solution": "2"}], {}, Task.AUTO)
+    'Try --column instruction=problem --column output=solution'
     """
-    free = {path: it for path, it in _leaves(record).items() if not _BOOKKEEPING.fullmatch(path)}
-    task = _likely_task(free) if task is Task.AUTO and not columns else task
-    layout, roles = nearest(list(record), columns, task)
-    for role in layout.required.keys() & roles.keys():
-        free.pop(roles[role], None)
-    missing = [role for role in layout.required if role not in roles]
-    if len(missing) == len(layout.required) and task in (Task.AUTO, Task.SFT, Task.SEQ2SEQ):
-        missing = _roles_for(free, task)
-    if task is Task.CLASSIFY and missing == [Role.TEXT] and len(free) == 2:
-        missing.append(Role.TEXT_PAIR)
-    # A field that was not called a prompt is seldom ready for the model without a template.
-    missing = [Role.INSTRUCTION if role is Role.PROMPT else role for role in missing]
-    return " ".join(flag(role, field) for role, field in _assigned(missing, free).items())
+    leaves: Leaves = {}
+    for record in records:
+        for path, value in _leaves(record):
+            if not is_missing(value) and not _BOOKKEEPING.fullmatch(snake_case(path)):
+                leaves.setdefault(path, []).append(value)
+    ways = [_flags(records, leaves, columns, task)]
+    if task is not Task.AUTO and (other := match(records[0], columns, Task.AUTO)):
+        ways.append(f"--task {other.layout.tasks[0]}")
+    if any(ways):
+        return f"Try {' or '.join(filter(None, ways))}"
+    said = f"It is unknown which of them hold {_UNKNOWN.get(task, 'the request and its answer')}."
+    answers = [path for path in leaves if any(map(_AN_ANSWER.fullmatch, words_of(path)))]
+    if len(answers) > 1:
+        said += f" {listed(answers)} each look like an answer."
+    if lists := [path for path, values in leaves.items() if any(map(_is_several, values))]:
+        said += f" There are several items in {listed(lists)}, and --map can make a record of each."
+    said += " Name fields with --column ROLE=FIELD, or build one from others with --set."
+    if task is Task.AUTO and match(records[0], columns, Task.PROMPT):
+        said += " For prompts with no answers, use --task prompt."
+    return said
 
 
-def _likely_task(free: Raw) -> Task:
-    if any(_LIKELY_NAMES[Role.REJECTED].fullmatch(fold(path)) for path in free):
-        return Task.PREFERENCE
-    has_answer = any(_ANSWER.fullmatch(fold(path)) for path in free)
-    return Task.CLASSIFY if find_key(free, "label") and not has_answer else Task.AUTO
+def _flags(records: list[Raw], leaves: Leaves, columns: Columns, task: Task) -> str:
+    named = {role: key for role, name in columns.items() if (key := find_key(leaves, name))}
+    free = {path: values for path, values in leaves.items() if path not in named.values()}
+    for plan in _plans(free, task):
+        roles = {role: paths for role, paths in plan.items() if role not in columns}
+        if named.keys() - plan.keys() - _OPTIONAL or any(len(it) != 1 for it in roles.values()):
+            continue
+        guess = {role: path for role, (path,) in roles.items()}
+        others = (path for path in free if path not in guess.values())
+        if any(_has_a_say(path, free[path]) for path in others if not _is_usual(path)):
+            continue
+        read = _read(records, {**columns, **guess}, task)
+        if len(set(guess.values())) < len(guess) or len(read) * 2 <= len(records):
+            continue
+        for role in list(guess):
+            fewer = {other: path for other, path in guess.items() if other is not role}
+            if _read(records, {**columns, **fewer}, task) == read:
+                guess = fewer
+        return " ".join(flag(role, path) for role, path in guess.items())
+    return ""
 
 
-def _roles_for(free: Raw, task: Task) -> list[Role]:
-    if any(isinstance(value, list) for value in free.values()):
-        return [Role.MESSAGES]
-    return [Role.TEXT] if len(free) == 1 and task is Task.AUTO else [Role.INSTRUCTION, Role.OUTPUT]
+def _read(records: list[Raw], columns: Columns, task: Task) -> list[Record]:
+    return normalize(RawRecords(records, [0] * len(records), [], 0), columns, task).values
 
 
-def _assigned(roles: list[Role], free: Raw) -> dict[Role, str]:
-    """A role takes a field of a likely name. The others take the longest, in the record's order."""
-    found: dict[Role, str] = {}
-    for role in roles:
-        left = (path for path in free if path not in found.values())
-        if path := next((path for path in left if _is_likely(role, path, free[path])), None):
-            found[role] = path
-    open_roles = [role for role in roles if role not in found and role is not Role.LABEL]
-    rest = [path for path in free if path not in found.values()]
-    longest = sorted(rest, key=lambda path: -len(str(free[path])))[: len(open_roles)]
-    found.update(zip(open_roles, (path for path in rest if path in longest), strict=False))
-    return {role: found.get(role, "FIELD") for role in roles}
+def _plans(free: Leaves, task: Task) -> Iterator[dict[Role, list[str]]]:
+    """Each way to read the records, as the paths that could play each of its roles."""
+    chats = [path for path, values in free.items() if _is_messages(values[0])]
+    chats = [path for path in chats if not _says_something(_but_requests(path))]
+    request = _request(free)
+    sides = {
+        Role.CHOSEN: _called("chosen|preferred", free, "answer|response"),
+        Role.REJECTED: _called("rejected|dispreferred|non", free, "answer|response|preferred"),
+    }
+    if task in (Task.AUTO, Task.PREFERENCE):
+        yield request | sides
+    label = {Role.LABEL: _called("label", free)} if task is Task.KTO else {}
+    if task in (Task.AUTO, Task.SFT, Task.SEQ2SEQ, Task.KTO):
+        yield {Role.MESSAGES: chats} | label
+        yield request | {Role.OUTPUT: _called(_ANSWER, free)} | label
+    if task is Task.PROMPT:
+        yield {Role.MESSAGES: chats}
+        yield request
+    texts = {Role.TEXT: _called(_TEXT, free)}
+    if task in (Task.AUTO, Task.CLASSIFY):
+        label = {Role.LABEL: _called(_LABEL if task is Task.CLASSIFY else "label", free)}
+        for first, second in _TEXT_PAIRS:
+            if (text := find_key(free, first)) and (pair := find_key(free, second)):
+                yield {Role.TEXT: [text], Role.TEXT_PAIR: [pair]} | label
+        yield texts | label
+    if task in (Task.AUTO, Task.TEXT):
+        yield texts
 
 
-def _is_likely(role: Role, path: str, value: Any) -> bool:
-    if role is Role.MESSAGES:
-        return isinstance(value, list)
-    return role in _LIKELY_NAMES and _LIKELY_NAMES[role].fullmatch(fold(path)) is not None
+def _request(free: Leaves) -> dict[Role, list[str]]:
+    prose = {path: values for path, values in free.items() if any(map(_is_prose, values))}
+    paths = _called(_REQUEST, free) or _called("input", free) or _called(_SOURCE, prose)
+    # A field that is not called a prompt is seldom ready for the model without a template.
+    if paths == [find_key(free, "prompt")]:
+        return {Role.PROMPT: paths}
+    context = [path for path in _called(_CONTEXT, free) if path not in paths]
+    return {Role.INSTRUCTION: paths} | ({Role.INPUT: context} if context else {})
 
 
-def _leaves(record: Raw, prefix: str = "") -> Raw:
-    """Single values and lists of messages, by path. A list of answers stands for its first."""
-    leaves = {}
-    for key, value in record.items():
-        if isinstance(value, list) and not _are_messages(value):
-            value = dict(enumerate(value[:1])) if _ANSWER.fullmatch(fold(f"{prefix}{key}")) else {}
-        if not isinstance(value, dict):
-            leaves[f"{prefix}{key}"] = value
-        elif prefix.count(".") < 3:
-            leaves.update(_leaves(value, f"{prefix}{key}."))
-    return leaves
+def _called(names: str, leaves: Leaves, fillers: str = "") -> list[str]:
+    """The paths that say one of `names` and nothing else, under no parent that has a say.
+
+    >>> _called(_ANSWER, dict.fromkeys(["the reply", "qa.answers.0", "wrong_answer", "bad.reply"]))
+    ['the reply', 'qa.answers.0']
+    """
+    found = []
+    for path in leaves:
+        keys = [words for key in path.split(".") if (words := words_of(key))]
+        for at, key in enumerate(keys):
+            rest = [word for words in keys[at:] for word in words]
+            others = [word for word in rest if not re.fullmatch(rf"({names})s?", word)]
+            is_plain = all(_FILLER.fullmatch(it) or re.fullmatch(fillers, it) for it in others)
+            if len(others) < len(rest) and is_plain:
+                found.append(path)
+            if path in found or _says_something(key):
+                break
+    return found
 
 
-def _are_messages(items: list[Any]) -> bool:
-    return bool(items) and isinstance(items[0], dict) and names_a_speaker(map(str, items[0]))
+def _but_requests(path: str) -> list[str]:
+    """The words of a path, less those that a whole chat is often kept under."""
+    return [word for word in words_of(path) if word not in ("request", "input", "history")]
+
+
+def _says_something(words: list[str]) -> bool:
+    return any(_HAS_A_SAY.fullmatch(word) or may_change_training(word) for word in words)
+
+
+def _has_a_say(path: str, values: list[Any]) -> bool:
+    return _says_something(words_of(path)) or any(
+        isinstance(it, list | dict) or (_is_prose(it) and len(it) > _LONGEST_METADATA)
+        for it in values
+    )
+
+
+def _is_usual(path: str) -> bool:
+    return snake_case(path) in ("system", "system_prompt", "tools")
+
+
+def _is_prose(value: Any) -> bool:
+    return isinstance(value, str) and " " in value.strip()
+
+
+def _is_messages(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and names_a_speaker(map(str, first))
+
+
+def _is_several(value: Any) -> bool:
+    return isinstance(value, list) and not _is_messages(value)
+
+
+def _leaves(record: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Values by path. A list is opened only if taking its first item loses nothing."""
+    for key, given in record.items():
+        path, value = f"{prefix}{key}", unpacked(given)
+        if _is_several(value) and value and all(item == value[0] for item in value):
+            value = {0: value[0]}
+        if isinstance(value, dict) and prefix.count(".") < _DEEPEST and not _is_usual(path):
+            yield from _leaves(value, f"{path}.")
+        else:
+            yield path, value

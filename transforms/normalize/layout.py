@@ -1,21 +1,38 @@
-"""What a layout is, and how it sees the fields of a record."""
+"""What a layout is: the names of its fields, and a function that builds a record from them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tokenloom.transforms.core.choices import Role, Task
-from tokenloom.transforms.core.records import Record
+from tokenloom.transforms.core.records import Completion, Conversation, Record
+from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
+from tokenloom.transforms.normalize.unused import UnusedFields
 
 Raw = dict[str, Any]
 # For each role, the names that its field may have, best first.
 Names = Mapping[Role, tuple[str, ...]]
+
+# The tasks that a request with its answer can serve.
+ANSWER_TASKS = (Task.SFT, Task.SEQ2SEQ, Task.PROMPT)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What the records of one unit share: the options, and what is noted about them."""
+
+    task: Task
+    shaping: Shaping = NO_SHAPING
+    unused: UnusedFields = field(default_factory=UnusedFields)
+    # The codes of the counters that the current record adds one to.
+    counted: set[str] = field(default_factory=set)
 
 
 @dataclass(slots=True)
 class Fields:
     """The field that plays each role, as the record spells it. Empty where there is none."""
 
+    reading: Reading
     prompt: str = ""
     completion: str = ""
     instruction: str = ""
@@ -33,15 +50,19 @@ class Fields:
     media: str = ""
     candidates: str = ""
     scores: str = ""
-    # Fields that no role took. A layout adds those that it turns out not to need.
-    unused: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
 class Layout:
-    # `auto` picks the first. The others are served when asked for.
+    # `auto` picks the first, unless that is `prompt`. The others are served when asked for.
     tasks: tuple[Task, ...]
     required: Names
     optional: Names
     # Raises `Rejected`.
     build: Callable[[Raw, Fields], Record]
+    # For `--task prompt`, where the answer need not be sound. Default: `build`, less its answer.
+    build_prompt: Callable[[Raw, Fields], Completion | Conversation] | None = None
+    # Where names are not enough: "contents" may be Gemini's messages, or an article.
+    fits: Callable[[Raw, Fields], bool] | None = None
+    # The names of fields that it reads though they play no role.
+    also_reads: tuple[str, ...] = ()

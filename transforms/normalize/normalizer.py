@@ -1,106 +1,187 @@
 """Raw records to canonical ones. The layout is found for each record, so files may mix them."""
 
+from collections import Counter
 from contextlib import suppress
 
 from tokenloom.transforms.core.choices import Task
-from tokenloom.transforms.core.records import Completion, Conversation, RawRecords, Record, Records
+from tokenloom.transforms.core.records import (
+    Completion,
+    Conversation,
+    Judged,
+    Pair,
+    Prompt,
+    Ranking,
+    RawRecords,
+    Record,
+    Records,
+)
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
-from tokenloom.transforms.normalize.content import media_reject
-from tokenloom.transforms.normalize.layout import Raw
+from tokenloom.transforms.normalize.finishing import (
+    as_plain_text,
+    first_example,
+    for_each_example,
+    formatted,
+    read_template_arguments,
+    with_defaults,
+    without_answer,
+)
+from tokenloom.transforms.normalize.layout import Raw, Reading
 from tokenloom.transforms.normalize.layouts.preference import prompt_is_inferred
+from tokenloom.transforms.normalize.layouts.scored import check_margin
 from tokenloom.transforms.normalize.roles import (
     Columns,
     Match,
+    first_fit,
     lift_nested,
-    match,
+    matches,
     mismatch,
     paths_of,
+)
+from tokenloom.transforms.normalize.unused import (
+    UnusedFields,
+    check_not_media,
+    media_reject,
+    without,
 )
 from tokenloom.transforms.normalize.values import is_blank
 
 # Records whose keys are data, such as ids, would otherwise each leave a match behind.
 _MOST_MATCHES = 1024
-_MEDIA_REMEDY = " If the text stands without it, add --column media="
 
 
 def normalize(
     raw: RawRecords, columns: Columns, task: Task, shaping: Shaping = NO_SHAPING
 ) -> Records:
     """Every record ends in `values` or in `rejects`, which also keeps those of `raw`."""
-    reader = RecordReader(columns, task)
+    reader = RecordReader(columns, task, shaping)
     values, lines, rejects = [], [], list(raw.rejects)
+    counters, counted = Counter(raw.counters), reader.reading.counted
     for record, line in zip(raw.values, raw.lines, strict=True):
         try:
             values.append(reader.read(record)[0])
             lines.append(line)
         except Rejected as rejected:
             rejects.append(rejected.at(line))
+            counted.clear()
+        if counted:
+            counters.update(counted)
+            counted.clear()
+    if task is not Task.SEQ2SEQ and not shaping.prompt_format and (count := _count_plain(values)):
+        counters["string_prompts"] += count
     rejects.sort(key=lambda reject: reject.line)
-    return Records(values, lines, rejects, reader.unused_fields(), dict(raw.counters))
+    return Records(values, lines, rejects, frozenset(reader.reading.unused.paths), dict(counters))
+
+
+def _count_plain(records: list[Record]) -> int:
+    kinds = Counter(map(type, records))
+    if not kinds.keys().isdisjoint((Pair, Ranking, Judged, Prompt)):
+        kinds = Counter(map(type, map(first_example, records)))
+    return kinds[Completion]
 
 
 class RecordReader:
-    """Remembers the layout of each set of field names."""
+    """Reads one record at a time, and remembers the layouts of each set of field names."""
 
     def __init__(self, columns: Columns, task: Task, shaping: Shaping = NO_SHAPING) -> None:
+        self.reading = Reading(task, shaping, UnusedFields(shaping.used_fields))
         self._columns = columns
-        self._task = task
-        self._wants_plain_text = task is Task.SEQ2SEQ
+        self._ignored = shaping.ignored_fields
         self._paths = paths_of(columns) if any("." in name for name in columns.values()) else []
-        self._matches: dict[tuple[str, ...], Match | None] = {}
-        self._unused: set[str] = set()
+        self._matches: dict[tuple[str, ...], list[Match]] = {}
+        has_options = shaping.system or shaping.prompt_format or shaping.min_margin
+        self._finishes = bool(has_options) or task in (Task.PROMPT, Task.SEQ2SEQ)
 
     def read(self, record: Raw) -> tuple[Record, Match]:
+        if self._ignored:
+            record = without(record, self._ignored)
         if self._paths:
             record = lift_nested(record, self._paths)
         try:
-            return self._build(record)
-        except Rejected:
-            # A table of mixed layouts gives each record every column, with the others' left empty.
-            filled = {key: value for key, value in record.items() if not is_blank(value)}
-            if len(filled) < len(record):
-                with suppress(Rejected):
-                    built, found = self._build(filled)
-                    # Two answers to a lost prompt may well begin with the same word.
-                    if not prompt_is_inferred(built, found.layout):
-                        return built, found
-            raise
-
-    def unused_fields(self) -> frozenset[str]:
-        found = (found.fields.unused for found in self._matches.values() if found)
-        return frozenset(self._unused.union(*found))
+            built, found = self._build(record)
+        except Rejected as rejected:
+            is_final = rejected.reason is Reason.WRONG_TASK
+            if is_final or not (retried := self._build_without_blanks(record)):
+                raise
+            built, found = retried
+        if self._finishes or found.arguments:
+            built = self._finish(built, record, found)
+        return built, found
 
     def _build(self, record: Raw) -> tuple[Record, Match]:
         keys = tuple(record)
-        found = self._matches.get(keys) or self._match(keys)
-        for field in found.media:
-            if not is_blank(record[field]):
-                raise media_reject(field, field, _MEDIA_REMEDY)
-        built = found.layout.build(record, found.fields)
-        return _as_plain_text(built) if self._wants_plain_text else built, found
+        options = self._matches.get(keys) or self._match(keys)
+        found = options[0] if options and not options[0].layout.fits else first_fit(options, record)
+        if found is None:
+            raise mismatch(record, self._columns, self.reading.task)
+        if found.unused or found.fields.media:
+            self._check_others(record, found)
+        return found.build(record, found.fields), found
 
-    def _match(self, keys: tuple[str, ...]) -> Match:
+    def _build_without_blanks(self, record: Raw) -> tuple[Record, Match] | None:
+        """A table of mixed layouts gives each record every column, with the others' left empty."""
+        filled = {key: value for key, value in record.items() if not is_blank(value)}
+        if len(filled) < len(record):
+            with suppress(Rejected):
+                built, found = self._build(filled)
+                # Two answers to a lost prompt may well begin with the same word.
+                if not prompt_is_inferred(built, found.layout):
+                    return built, found
+        return None
+
+    def _match(self, keys: tuple[str, ...]) -> list[Match]:
         if keys not in self._matches:
             if len(self._matches) >= _MOST_MATCHES:
-                self._unused = set(self.unused_fields())
                 self._matches.clear()
-            self._matches[keys] = match(keys, self._columns, self._task)
-        if found := self._matches[keys]:
-            return found
-        raise mismatch(keys, self._columns, self._task)
+            self._matches[keys] = matches(keys, self._columns, self.reading)
+        return self._matches[keys]
 
+    def _check_others(self, record: Raw, found: Match) -> None:
+        """The fields that play no part in the example."""
+        unused = self.reading.unused
+        if not found.is_reported:
+            found.is_reported = True
+            for key in found.unused:
+                unused.add(str(key))
+        if found.fields.media and not is_blank(record[found.fields.media]):
+            raise media_reject(found.fields.media)
+        for key in found.media:
+            check_not_media(key, record[key])
+        for key in found.unused:
+            if type(value := record[key]) is not str and isinstance(value, dict | list):
+                unused.look_inside(value, key, found.allows_media)
 
-def _as_plain_text(record: Record) -> Record:
-    """An encoder-decoder model has a source and a target, and no turns."""
-    if not isinstance(record, Conversation):
-        return record
-    request, answer = record.messages[0], record.messages[-1]
-    is_one_exchange = [message["role"] for message in record.messages] == ["user", "assistant"]
-    if not is_one_exchange or record.tools or answer.keys() & {"tool_calls", "reasoning_content"}:
-        raise Rejected(
-            Reason.WRONG_TASK,
-            "seq2seq takes one request and one answer, and this conversation has more. "
-            "Use --task sft.",
-        )
-    return Completion(request["content"], answer["content"])
+    def _finish(self, built: Record, record: Raw, found: Match) -> Record:
+        reading, fields = self.reading, found.fields
+        shaping, task = reading.shaping, reading.task
+        if task is Task.PROMPT:
+            built = without_answer(built)
+        if shaping.min_margin and not fields.candidates:
+            if isinstance(built, Pair):
+                check_margin(record, fields)
+            else:
+                reading.counted.add("min_margin_not_applied")
+        example, form = first_example(built), shaping.prompt_format
+        if form and example:
+            built = for_each_example(built, lambda it: formatted(it, form, record, fields))
+        elif task is Task.SEQ2SEQ:
+            built = for_each_example(built, as_plain_text)
+        if isinstance(first_example(built), Conversation):
+            arguments = read_template_arguments(record, found.arguments)
+            built = for_each_example(built, lambda it: with_defaults(it, shaping.system, arguments))
+        else:
+            self._note_not_applied(record, found, is_formatted=bool(form and example))
+        if task is Task.PROMPT and isinstance(built, Completion | Conversation):
+            return Prompt(built.prompt if isinstance(built, Completion) else built)
+        return built
+
+    def _note_not_applied(self, record: Raw, found: Match, is_formatted: bool) -> None:
+        """For a record that goes through no chat template."""
+        reading = self.reading
+        for name in found.arguments:
+            if not is_blank(record[name]):
+                reading.unused.add(name)
+        if reading.shaping.system and not is_formatted:
+            reading.counted.add("system_not_applied")
+        if reading.shaping.prompt_format and not is_formatted:
+            reading.counted.add("prompt_format_not_applied")

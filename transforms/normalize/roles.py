@@ -1,34 +1,50 @@
-"""Which layout a set of field names has.
+"""Finds a record's layout, and the field that plays each role, also inside other fields."""
 
-Finds the fields that `--column` names, also inside other fields.
-"""
-
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tokenloom.transforms.core.choices import Role, Task
+from tokenloom.transforms.core.records import Record
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
-from tokenloom.transforms.normalize.content import MEDIA
-from tokenloom.transforms.normalize.layout import Fields, Layout, Raw
+from tokenloom.transforms.normalize.finishing import ARGUMENT_FIELDS
+from tokenloom.transforms.normalize.layout import Fields, Layout, Names, Raw, Reading
 from tokenloom.transforms.normalize.layouts import LAYOUTS
 from tokenloom.transforms.normalize.layouts.chat import MESSAGES
-from tokenloom.transforms.normalize.values import as_structure, fold, listed, quoted
+from tokenloom.transforms.normalize.layouts.scored import PAIR_SCORES
+from tokenloom.transforms.normalize.unused import may_name_media, without
+from tokenloom.transforms.normalize.values import fold, listed, quoted, snake_case, unpacked
 
 # The field that plays each role. Empty where the role is switched off.
 Columns = Mapping[Role, str]
 
 # Two words for the answer: either names it in a layout that uses the other.
 _TWIN = {Role.COMPLETION: Role.OUTPUT, Role.OUTPUT: Role.COMPLETION}
+_KNOWN_NAMES = frozenset(
+    name
+    for layout in LAYOUTS
+    for names in (*layout.required.values(), *layout.optional.values(), layout.also_reads)
+    for name in names
+)
+_PAIR_SCORES = frozenset(name for names in PAIR_SCORES for name in names)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Match:
+    """A layout, bound to one set of field names."""
+
     layout: Layout
+    build: Callable[[Raw, Fields], Record]
     fields: Fields
-    # Fields such as "images", without which the example would make no sense.
+    # The fields with arguments for the chat template.
+    arguments: tuple[str, ...]
+    unused: tuple[str, ...]
+    # True for a document, which stands without the pictures of its page, and by `--column media=`.
+    allows_media: bool
+    # The unused fields that may name a picture or a sound.
     media: tuple[str, ...]
+    is_reported: bool = False
 
 
 def paths_of(columns: Columns) -> list[str]:
@@ -45,41 +61,76 @@ def is_read(
     >>> is_read("Prompt", {}), is_read("id", {}), is_read("qa", {Role.OUTPUT: "qa.0.answer"})
     (True, False, True)
     """
+    if shaping.map or shaping.where or shaping.set:
+        return True
     name = fold(field)
-    known = (names for it in LAYOUTS for names in (*it.required.values(), *it.optional.values()))
-    return bool(
+    return bool(without({field: None}, shaping.ignored_fields)) and (
         has_keys
-        or shaping.map
-        or shaping.where
-        or shaping.set
-        or MEDIA.fullmatch(name)
-        or any(name in names for names in known)
+        or name in _KNOWN_NAMES
+        or snake_case(field) in ARGUMENT_FIELDS
+        or (Role.MEDIA not in columns and may_name_media(field))
+        or _is_pair_score(field, shaping)
         or any(f"{fold(path)}.".startswith(f"{name}.") for path in paths_of(columns))
     )
 
 
-def match(keys: Sequence[str], columns: Columns, task: Task) -> Match | None:
-    """Of the layouts that fit, the first of those that use most of `columns`."""
+def _is_pair_score(key: str, shaping: Shaping) -> bool:
+    return bool(shaping.min_margin) and snake_case(key) in _PAIR_SCORES
+
+
+def match(record: Raw, columns: Columns, task: Task) -> Match | None:
+    return first_fit(matches(tuple(record), columns, Reading(task)), record)
+
+
+def first_fit(options: list[Match], record: Raw) -> Match | None:
+    for option in options:
+        if not option.layout.fits or option.layout.fits(record, option.fields):
+            return option
+    return None
+
+
+def matches(keys: Sequence[str], columns: Columns, reading: Reading) -> list[Match]:
+    """The layouts that these names allow. Those that use more of `columns` come first."""
+    binder = _Binder(keys, columns)
+    bound = [
+        (layout, roles | binder.bind({**layout.optional, Role.MEDIA: ()}))
+        for layout in _serving(reading.task)
+        if len(roles := binder.bind(layout.required)) == len(layout.required)
+    ]
     named = {find_key(keys, name) for name in paths_of(columns)}
-    bound = [(layout, _bind(layout, keys, columns)) for layout in _serving(task)]
-    fitting = [(layout, roles) for layout, roles in bound if roles.keys() >= layout.required.keys()]
-    if not fitting:
-        return None
-    layout, roles = max(fitting, key=lambda fit: len(named.intersection(fit[1].values())))
-    unused = {str(key) for key in keys if key not in roles.values()}
-    fields = Fields(**{role.value: key for role, key in roles.items()}, unused=unused)
-    if fields.text or Role.MEDIA in columns:
-        return Match(layout, fields, (fields.media,) if fields.media else ())
-    return Match(layout, fields, tuple(sorted(key for key in unused if MEDIA.fullmatch(fold(key)))))
+    bound.sort(key=lambda fit: -len(named.intersection(fit[1].values())))
+    options = []
+    for layout, roles in bound:
+        options.append(_match_of(layout, roles, keys, columns, reading))
+        if not layout.fits:
+            break
+    return options
 
 
-def mismatch(keys: Sequence[str], columns: Columns, task: Task) -> Rejected:
-    """Why `match` found nothing."""
-    found = f"Its fields are {listed(keys)}." if keys else "It has no fields."
-    if other := match(keys, columns, Task.AUTO):
+def _match_of(
+    layout: Layout, roles: dict[Role, str], keys: Sequence[str], columns: Columns, reading: Reading
+) -> Match:
+    fields = Fields(reading, **{role.value: key for role, key in roles.items()})
+    others = [
+        key for key in keys if key not in roles.values() and fold(key) not in layout.also_reads
+    ]
+    arguments = tuple(key for key in others if snake_case(key) in ARGUMENT_FIELDS)
+    unused = tuple(
+        key for key in others if key not in arguments and not _is_pair_score(key, reading.shaping)
+    )
+    allows_media = bool(fields.text) or Role.MEDIA in columns
+    media = () if allows_media else tuple(sorted(filter(may_name_media, unused)))
+    build = (reading.task is Task.PROMPT and layout.build_prompt) or layout.build
+    return Match(layout, build, fields, arguments, unused, allows_media, media)
+
+
+def mismatch(record: Raw, columns: Columns, task: Task) -> Rejected:
+    """Why no layout fits."""
+    found = f"Its fields are {listed(record)}." if record else "It has no fields."
+    if other := match(record, columns, Task.AUTO):
         detail = f"This is a {other.layout.tasks[0]} record, and the task is {task}. {found}"
         return Rejected(Reason.WRONG_TASK, detail)
-    layout, roles = nearest(keys, columns, task)
+    layout, roles = _nearest(_Binder(tuple(record), columns), task)
     missing = [role for role in layout.required if role not in roles]
     if len(missing) == len(layout.required):
         return Rejected(Reason.UNKNOWN_LAYOUT, f"The record has no known layout. {found}")
@@ -87,18 +138,24 @@ def mismatch(keys: Sequence[str], columns: Columns, task: Task) -> Rejected:
     return Rejected(Reason.MISSING_FIELD, f"The record has no {quoted(name)}. {found}")
 
 
-def nearest(keys: Sequence[str], columns: Columns, task: Task) -> tuple[Layout, dict[Role, str]]:
+def _nearest(binder: "_Binder", task: Task) -> tuple[Layout, dict[Role, str]]:
     """The layout with most of its required fields present, and then with fewest missing."""
 
     def closeness(fit: tuple[Layout, dict[Role, str]]) -> tuple[int, int, int]:
         required, roles = fit[0].required.keys(), fit[1].keys()
         return len(required & roles), -len(required - roles), len(roles)
 
-    return max(((layout, _bind(layout, keys, columns)) for layout in _serving(task)), key=closeness)
+    by_names = (layout for layout in _serving(task) if not layout.fits)
+    return max(
+        ((it, binder.bind({**it.required, **it.optional})) for it in by_names), key=closeness
+    )
 
 
-def _serving(task: Task) -> list[Layout]:
-    return [layout for layout in LAYOUTS if task is Task.AUTO or task in layout.tasks]
+def _serving(task: Task) -> Iterator[Layout]:
+    """A record with no answer is more often broken than a prompt, so `auto` takes none for one."""
+    if task is Task.AUTO:
+        return (layout for layout in LAYOUTS if layout.tasks[0] is not Task.PROMPT)
+    return (layout for layout in LAYOUTS if task in layout.tasks)
 
 
 def _named(role: Role, columns: Columns) -> str | None:
@@ -107,19 +164,26 @@ def _named(role: Role, columns: Columns) -> str | None:
     return columns.get(role) or twin or columns.get(role, twin)
 
 
-def _bind(layout: Layout, keys: Sequence[str], columns: Columns) -> dict[Role, str]:
+class _Binder:
     """A role that `--column` names takes that field or none, and no other role takes that field."""
-    # With `input=`, a field called "input" must not become a pair's instruction instead.
-    taken = {find_key(keys, name or role.value) for role, name in columns.items()}
-    free = [key for key in keys if key not in taken]
-    roles = {}
-    for role, names in {**layout.required, **layout.optional, Role.MEDIA: ()}.items():
-        if (named := _named(role, columns)) == "":
-            continue
-        candidates = [find_key(keys, named)] if named else [find_key(free, name) for name in names]
-        if key := next(filter(None, candidates), None):
-            roles[role] = key
-    return roles
+
+    def __init__(self, keys: Sequence[str], columns: Columns) -> None:
+        # With `input=`, a field called "input" must not become a pair's instruction instead.
+        taken = {find_key(keys, name or role.value) for role, name in columns.items()}
+        free = [key for key in keys if key not in taken]
+        self._free = {fold(key): key for key in reversed(free)} | {key: key for key in free}
+        names = {role: _named(role, columns) for role in Role} if columns else {}
+        self._named = {
+            role: name and find_key(keys, name) for role, name in names.items() if name is not None
+        }
+
+    def bind(self, wanted: Names) -> dict[Role, str]:
+        roles = {}
+        for role, names in wanted.items():
+            usual = filter(None, map(self._free.get, names))
+            if key := self._named[role] if role in self._named else next(usual, None):
+                roles[role] = key
+        return roles
 
 
 def find_key(keys: Collection[str], name: str) -> str | None:
@@ -144,7 +208,7 @@ def lift_nested(record: Raw, paths: Iterable[str]) -> Raw:
             if parent is None or parent in opened:
                 break
             opened.add(parent)
-            for key, value in _children(lifted[parent], parent):
+            for key, value in _children(lifted[parent]):
                 lifted.setdefault(f"{parent}.{key}", value)
     wanted = {find_key(lifted, path) for path in paths}
     # Messages still play their own role when a path picks, say, a label out of them.
@@ -166,11 +230,8 @@ def _longest_parent(record: Raw, path: str) -> str | None:
     return None
 
 
-def _children(value: Any, field: str) -> Iterable[tuple[object, Any]]:
-    try:
-        structure = as_structure(value, field)
-    except Rejected:
-        return ()
+def _children(value: Any) -> Iterable[tuple[object, Any]]:
+    structure = unpacked(value)
     if isinstance(structure, dict):
         return structure.items()
     return enumerate(structure) if isinstance(structure, list) else ()

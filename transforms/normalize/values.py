@@ -1,9 +1,11 @@
 """Reads one field's value as text or as structure, and never guesses a type."""
 
 import ast
+import functools
 import re
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,8 +18,11 @@ from tokenloom.transforms.readers.numbers import SpelledFloat
 from tokenloom.transforms.readers.settings import MAX_NESTING
 
 _decode_json = msgspec.json.Decoder().decode
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|-")
+_BOOLEANS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_PYTHON_LITERAL = re.compile(r"\s*[\[{][\s\[({]*'")
+# Python puts double quotes around a string with an apostrophe, so its lists can start as JSON does.
+_PYTHON_LITERAL = re.compile(r"""\s*[\[{][\s\[({]*(?:"(?:[^"\\]|\\.)*+"[\s,\[\]]*+)*+'""")
 # NumPy prints no comma between an array's items, and wraps an inner one as array([], dtype=object).
 # Strings are matched to be passed over.
 _NUMPY_SPELLING = re.compile(
@@ -39,8 +44,17 @@ def fold(name: object) -> str:
     return "_".join(str(name).casefold().split())
 
 
+@functools.lru_cache(maxsize=4096, typed=True)
+def snake_case(key: object) -> str:
+    """
+    >>> snake_case("functionCall"), snake_case("fine-grained_score"), snake_case(" FROM")
+    ('function_call', 'fine_grained_score', 'from')
+    """
+    return fold(_WORD_BREAK.sub("_", str(key)))
+
+
 def quoted(value: object) -> str:
-    """A piece of the user's data, fit to stand in a message."""
+    """The user's data, shortened and made safe for an error message."""
     text = str(value)
     return f'"{printable(text[:60])}{"..." if len(text) > 60 else ""}"'
 
@@ -69,6 +83,20 @@ def is_blank(value: object) -> bool:
     return value is None or value == [] or value == {}
 
 
+def is_missing(value: object) -> bool:
+    """Blank, or the NaN that data frames have for null."""
+    return is_blank(value) or value != value
+
+
+def as_boolean(value: object) -> bool | None:
+    """By its spelling, so that a CSV cell and a JSON value mean the same.
+
+    >>> as_boolean(" TRUE"), as_boolean(0), as_boolean("good")
+    (True, False, None)
+    """
+    return _BOOLEANS.get(str(value).strip().lower())
+
+
 def as_text(value: Any, field: str) -> str:
     """Text as it is, and any other single value as it is spelled.
 
@@ -94,7 +122,7 @@ def as_optional_text(value: Any, field: str) -> str:
     """Empty for a value that is null or blank."""
     if type(value) is str:
         return "" if value.isspace() else value
-    return "" if is_blank(value) or value != value else as_text(value, field)
+    return "" if is_missing(value) else as_text(value, field)
 
 
 def as_prompt(value: Any, field: str) -> str:
@@ -139,6 +167,30 @@ def as_structure(value: Any, field: str, reason: Reason = Reason.INVALID_FIELD) 
     return structure
 
 
+def as_list(value: Any, field: str) -> list[Any]:
+    """The items of a list, however it is stored. A single item is a list of one.
+
+    >>> as_list({"role": ["user", "assistant"]}, "messages")
+    [{'role': 'user'}, {'role': 'assistant'}]
+    """
+    value = as_structure(value, field)
+    if not isinstance(value, dict):
+        return list(value) if isinstance(value, list | tuple) else [value]
+    # Some Arrow files hold a list of objects as an object of lists.
+    columns = list(value.values())
+    if columns and all(isinstance(c, list) and len(c) == len(columns[0]) for c in columns):
+        return [dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True)]
+    return [value]
+
+
+def unpacked(value: Any) -> Any:
+    """The list or object that a string holds. Any other value stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(Rejected):
+            return as_structure(value, "")
+    return value
+
+
 def _as_json(text: str) -> str | bytes:
     """pandas and `datasets` write lists and objects to CSV in Python's or NumPy's spelling."""
     if not _PYTHON_LITERAL.match(text):
@@ -165,5 +217,13 @@ def _has_lone_surrogate(json_text: str) -> bool:
 
 
 def folded_keys(value: dict[Any, Any]) -> dict[str, Any]:
-    """An object with its keys folded, and without the null ones that Parquet's structs add."""
-    return {fold(key): item for key, item in value.items() if item is not None}
+    """A copy with its keys in snake case, and without the null ones that tables add."""
+    return {snake_case(key): item for key, item in value.items() if item is not None}
+
+
+def take(keys: dict[str, Any], *names: str) -> tuple[str, Any]:
+    """Removes the first of `names` that has a value, and returns it with its name."""
+    for name in names:
+        if name in keys and not is_blank(keys[name]):
+            return name, keys.pop(name)
+    return names[0], keys.pop(names[0], None)

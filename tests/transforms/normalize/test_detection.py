@@ -20,6 +20,7 @@ from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.normalize import detect_task, named_fields
 
 GOOD = {"prompt": "A:", "completion": "b"}
+INSTANCE = {"input": "b", "output": "c"}
 CHAT = Conversation([ASK, PLUM])
 
 
@@ -93,7 +94,6 @@ def test_unknown_fields_are_listed_with_a_suggestion():
             Task.AUTO,
             "Try --column output=answers.text.0",
         ),
-        ({"type": "GSM", "query": "a", "response": "b"}, Task.AUTO, "--column instruction=query"),
         (
             {"Art": "x", "Frage": "Wo ist es?", "Antwort": "Es ist da."},
             Task.AUTO,
@@ -104,11 +104,19 @@ def test_unknown_fields_are_listed_with_a_suggestion():
             Task.AUTO,
             "Try --column chosen=preferred --column rejected=non_preferred",
         ),
+        ({"request": {"messages": [ASK, PLUM]}}, Task.AUTO, "--column messages=request.messages"),
         (
-            {"id": 0, "data": ["a", "b"]},
+            {"id": "seed_1", "name": "n", "instruction": "a", "instances": [INSTANCE]},
             Task.AUTO,
-            "--column instruction=FIELD --column output=FIELD",
+            "Try --column input=instances.0.input --column output=instances.0.output",
         ),
+        (
+            {"passage": "a", "query_text": "b", "gold_answer": "c"},
+            Task.AUTO,
+            "instruction=query_text --column input=passage --column output=gold_answer",
+        ),
+        ({"Antwort": "b", "Frage": "a"}, Task.AUTO, "instruction=Frage --column output=Antwort"),
+        ({"Frage": "a"}, Task.PROMPT, "Try --column instruction=Frage"),
         ({"body": "a"}, Task.AUTO, "Try --column text=body"),
         (
             {"text": "a", "category": "b"},
@@ -121,6 +129,34 @@ def test_the_suggestion_fits_the_fields(record, task, advice):
     assert complaint(record, task=task).endswith(advice)
 
 
+@pytest.mark.parametrize(
+    ("records", "unknown"),
+    [
+        ([{"id": "t1", "name": "n", "instruction": "a", "instances": [INSTANCE, GOOD]}], "several"),
+        ([{"instruction": "a", "instances": [INSTANCE] + [GOOD] * n} for n in (0, 1)], "several"),
+        ([{"question": "a", "response_a": "b", "response_b": "c"}], "each look like an answer"),
+        ([{"prompt": "a", "reply": "b", "reply2": "c", "winner": 2}], "each look like an answer"),
+        ([{"problem": "a", "solution": "b", "answer": "c"}], "each look like an answer"),
+        ([{"question": "a", "answers": ["b", "c"]}], 'several items in "answers"'),
+        ([{"question": "a", "good": "b", "bad": "c"}], "the request and its answer"),
+        ([{"question": "a", "wrong_answer": "b"}], "the request and its answer"),
+        ([{"question": "a", "author": "Ada"}], "--task prompt"),
+        ([{"problem": "a", "solution": "b", "is_correct": False}], "unknown"),
+        ([{"problem": "a", "A": "x", "B": "y", "target": "B"}], "unknown"),
+        ([{"problem": "a", "opts": ["x", "y"], "target": "x"}], "several"),
+        ([{"source": "web", "reply": "b"}], "unknown"),
+        ([{"rejected": [ASK, PLUM]}], "unknown"),
+        ([{"role": "user", "content": "a"}], "unknown"),
+        ([{"links": "a", "rechts": "b"}], "unknown"),
+    ],
+)
+def test_no_flag_is_suggested_that_might_train_the_wrong_thing(records, unknown):
+    message = complaint(*records)
+    assert "Try" not in message
+    assert unknown in message
+    assert all(f'"{field}"' in message for field in records[0])
+
+
 def test_a_field_name_cannot_steer_the_terminal():
     assert "\x1b" not in complaint({"\x1b[2J": "a", "b": "c"})
 
@@ -130,8 +166,11 @@ def test_a_misspelt_column_is_an_error_with_the_nearest_name():
     assert complaint(record, input="pasage").endswith("Try --column input=passage")
 
 
-def test_an_optional_column_may_be_absent_from_the_start_of_a_large_file():
-    assert detected(*[{"question": "a", "answer": "b"}] * 100, system="persona") == "sft"
+@pytest.mark.parametrize("count", [1, 100, 300])
+@pytest.mark.parametrize("role", ["system", "input", "history", "tools", "media", "output"])
+def test_a_column_that_names_no_field_is_an_error_at_any_size(role, count):
+    records = [{"question": "a", "answer": "b"}] * count
+    assert 'no field "persona"' in complaint(*records, **{role: "persona"})
 
 
 @pytest.mark.parametrize(

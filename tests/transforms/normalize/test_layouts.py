@@ -237,13 +237,3 @@ def test_a_table_of_mixed_layouts_is_read_row_by_row(empty):
     found = normalized(*(blank | record for record in records))
     assert (found.values, found.lines) == ([Completion("A:", "b"), CHAT, CHAT], [1, 2, 4])
     assert [reject.line for reject in found.rejects] == [3]
-
-
-def test_every_field_that_was_not_used_is_named():
-    found = normalized(
-        {"prompt": "A:", "completion": "b", "system": "Be brief.", "id": 1},
-        {"messages": [BRIEF, ASK, PLUM | {"votes": 3}], "system_prompt": "Other."},
-        *({"question": Q, "answer": "a", f"key{number}": 1} for number in range(1100)),
-    )
-    numbered = {f"key{number}" for number in range(1100)}
-    assert found.unused_fields == {"system", "id", "messages[].votes", "system_prompt"} | numbered

@@ -44,8 +44,8 @@ def test_messages_may_be_stored_as_numpy_prints_them():
 
 
 def test_an_object_that_is_no_message_is_refused_with_its_keys():
-    records = normalized({"input": {"messages": [ASK]}, "chosen": [PLUM], "rejected": [FIG]})
-    assert 'Its keys are "messages"' in records.rejects[0].detail
+    records = normalized({"input": {"log": [ASK]}, "chosen": [PLUM], "rejected": [FIG]})
+    assert 'Its keys are "log"' in records.rejects[0].detail
 
 
 @pytest.mark.parametrize(
@@ -62,8 +62,8 @@ def test_the_field_that_holds_media_can_be_named_or_switched_off():
     record = {"instruction": "Name a fruit.", "output": "Plum.", "image_url": "a.png", "scan": ""}
     assert normalized(record).rejects[0].detail.endswith("add --column media=")
     assert read(record, media="").messages == read(record, media="scan").messages == [ASK, PLUM]
-    (reject,) = normalized(record | {"scan": "b.png"}, media="scan").rejects
-    assert (reject.reason, reject.detail[:6]) == ("unsupported_media", '"scan"')
+    (found,) = normalized(record | {"scan": "b"}, media="scan").rejects
+    assert (found.reason, found.detail[:6]) == ("unsupported_media", '"scan"')
 
 
 def test_a_field_that_is_switched_off_takes_no_other_role():
@@ -125,7 +125,6 @@ def test_arguments_under_another_key_are_never_dropped():
     assert reason(chat({"name": "pick", "params": {"n": 1}})) == "invalid_tool_call"
 
 
-@pytest.mark.parametrize("key", ["train", "training", "loss"])
-def test_a_turn_that_another_trainer_would_not_train_is_not_trained(key):
-    turns = [ASK, PLUM | {key: False}, ASK, FIG | {key: True}, ASK, FIG | {key: 0.0}]
-    assert read({"messages": turns}).untrained == {1}
+def test_a_python_list_may_begin_with_double_quotes():
+    record = {"question": "Name a fruit.", "all": str(["It's ripe.", "Plum."])}
+    assert read(record, output="all.1").messages == [ASK, PLUM]

@@ -151,21 +151,14 @@ def test_faulty_messages_are_rejected_with_their_reason(messages, expected):
 
 KEYS = st.sampled_from(
     [
-        "role",
-        "from",
-        "content",
-        "value",
-        "type",
-        "text",
-        "name",
-        "tool_calls",
-        "function",
-        "arguments",
-        "weight",
-        "thinking",
+        *("role", "from", "content", "value", "type", "text", "name", "tool_calls", "function"),
+        *("arguments", "weight", "thinking", "parts", "functionResponse", "human", "output"),
+        *("train_detail", "score", "replies", "messages", "summary", "functionDeclarations"),
     ]
 )
-WORDS = st.sampled_from(["", "a b", "user", "gpt", "tool", "function_call", "text", "[]", "{'a'"])
+WORDS = st.sampled_from(
+    ["", "a b", "user", "gpt", "tool", "function_call", "text", "[]", "{'a'", "reasoning"]
+)
 VALUES = st.recursive(
     st.none()
     | st.booleans()
@@ -180,9 +173,14 @@ LAYOUTS = [
     ("prompt", "completion", "chosen", "rejected", "label"),
     ("instruction", "input", "history", "output", "chosen", "rejected"),
     ("text", "text_pair", "label", "chosen", "rejected"),
+    ("messages", "rejected_response", "chat_template_kwargs", "meta"),
+    ("question", "responses", "scores"),
+    ("input", "output", "instructions"),
+    ("text", "role", "replies"),
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(
     st.sampled_from(LAYOUTS).flatmap(

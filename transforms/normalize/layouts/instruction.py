@@ -1,24 +1,32 @@
 """{"instruction": ..., "input": ..., "output": ...} and {"question": ..., "answer": ...}"""
 
-from typing import Any
+from dataclasses import replace
 
-from tokenloom.transforms.core.choices import Role, Task
+from tokenloom.transforms.core.choices import Role
 from tokenloom.transforms.core.records import Conversation, Message
 from tokenloom.transforms.core.rejects import Reason, Rejected
-from tokenloom.transforms.normalize.conversations import SETTING, conversation_of
-from tokenloom.transforms.normalize.layout import Fields, Layout, Names, Raw
-from tokenloom.transforms.normalize.messages import Turns, read_messages
+from tokenloom.transforms.normalize.conversations import (
+    SYSTEM_AND_TOOLS,
+    conversation_of,
+    joined,
+    with_system_and_tools,
+)
+from tokenloom.transforms.normalize.layout import ANSWER_TASKS, Fields, Layout, Names, Raw
+from tokenloom.transforms.normalize.messages import read_messages
 from tokenloom.transforms.normalize.values import (
     as_answer,
     as_optional_text,
     as_structure,
     as_text,
     is_blank,
+    is_missing,
     quoted,
 )
 
 INSTRUCTION: Names = {Role.INSTRUCTION: ("instruction", "question")}
-CONTEXT: Names = {Role.INPUT: ("input", "context"), Role.HISTORY: ("history",), **SETTING}
+OUTPUT: Names = {Role.OUTPUT: ("output", "response", "answer", "completion")}
+HISTORY: Names = {Role.HISTORY: ("history",), **SYSTEM_AND_TOOLS}
+CONTEXT: Names = {Role.INPUT: ("input", "context"), **HISTORY}
 
 
 def build(record: Raw, fields: Fields) -> Conversation:
@@ -27,10 +35,17 @@ def build(record: Raw, fields: Fields) -> Conversation:
         "role": "assistant",
         "content": as_answer(record[fields.output], fields.output),
     }
-    if not (fields.history or fields.system or fields.tools):
-        return Conversation([request, answer])
-    history, untrained = read_history(record, fields)
-    return conversation_of(([*history, request, answer], untrained), fields.output, record, fields)
+    chat = Conversation([request, answer])
+    if fields.history:
+        chat = joined(read_history(record, fields), chat)
+    elif not (fields.system or fields.tools):
+        return chat
+    return conversation_of(chat, fields.output, record, fields)
+
+
+def build_prompt(record: Raw, fields: Fields) -> Conversation:
+    messages = [*read_history(record, fields).messages, read_request(record, fields)]
+    return with_system_and_tools(Conversation(messages), record, fields)
 
 
 def read_request(record: Raw, fields: Fields) -> Message:
@@ -43,30 +58,24 @@ def read_request(record: Raw, fields: Fields) -> Message:
     return {"role": "user", "content": text}
 
 
-def read_history(record: Raw, fields: Fields) -> Turns:
+def read_history(record: Raw, fields: Fields) -> Conversation:
     """Earlier turns, as [request, answer] pairs or as messages."""
     field = fields.history
-    history = None if not field or is_blank(record[field]) else as_structure(record[field], field)
+    history = None if not field or is_missing(record[field]) else as_structure(record[field], field)
     if is_blank(history):
-        return [], frozenset()
+        return Conversation([])
     if not isinstance(history, list) or isinstance(history[0], dict):
-        return read_messages(history, field, fields)
-    return [message for pair in history for message in _read_pair(pair, field)], frozenset()
+        return read_messages(history, field, fields.reading)
+    messages: list[Message] = []
+    for pair in history:
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            detail = f"{quoted(field)} must be a list of [request, answer] pairs, or of messages."
+            raise Rejected(Reason.INVALID_FIELD, detail)
+        messages.append({"role": "user", "content": as_text(pair[0], field)})
+        messages.append({"role": "assistant", "content": as_answer(pair[1], field)})
+    return Conversation(messages)
 
 
-def _read_pair(pair: Any, field: str) -> list[Message]:
-    if not isinstance(pair, list | tuple) or len(pair) != 2:
-        detail = f"{quoted(field)} must be a list of [request, answer] pairs, or of messages."
-        raise Rejected(Reason.INVALID_FIELD, detail)
-    return [
-        {"role": "user", "content": as_text(pair[0], field)},
-        {"role": "assistant", "content": as_answer(pair[1], field)},
-    ]
-
-
-LAYOUT = Layout(
-    (Task.SFT, Task.SEQ2SEQ),
-    {**INSTRUCTION, Role.OUTPUT: ("output", "response", "answer", "completion")},
-    CONTEXT,
-    build,
-)
+LAYOUT = Layout(ANSWER_TASKS, {**INSTRUCTION, **OUTPUT}, CONTEXT, build, build_prompt)
+# A "query" is often metadata, so it counts only where no prompt and no messages stand beside it.
+WITH_QUERY = replace(LAYOUT, required={Role.INSTRUCTION: ("query",), **OUTPUT})

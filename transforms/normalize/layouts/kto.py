@@ -1,53 +1,38 @@
 """Any sft layout with a boolean {"label": ...}"""
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 from tokenloom.transforms.core.choices import Role, Task
 from tokenloom.transforms.core.records import Completion, Conversation, Judged
 from tokenloom.transforms.core.rejects import Reason, Rejected
-from tokenloom.transforms.normalize.conversations import answers_in, check_ends_with_answer
+from tokenloom.transforms.normalize.conversations import check_ends_with_answer, trained_from
 from tokenloom.transforms.normalize.layout import Fields, Layout, Raw
-from tokenloom.transforms.normalize.layouts import chat, instruction, prompt_completion
-from tokenloom.transforms.normalize.values import quoted
-
-# A CSV cell and a JSON value of the same spelling mean the same.
-_VERDICTS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
+from tokenloom.transforms.normalize.values import as_boolean, quoted
 
 
-def verdict(label: Any) -> bool | None:
-    """
-    >>> verdict(" TRUE"), verdict(0), verdict("good")
-    (True, False, None)
-    """
-    return _VERDICTS.get(str(label).strip().lower())
-
-
-def _judged(unjudged: Layout, read: Callable[[Raw, Fields], Completion | Conversation]) -> Layout:
+def judged(unjudged: Layout) -> Layout:
     def build(record: Raw, fields: Fields) -> Judged:
-        desirable = verdict(record[fields.label])
+        desirable = as_boolean(record[fields.label])
         if desirable is None:
             detail = f"{quoted(fields.label)} is {quoted(record[fields.label])}"
             raise Rejected(Reason.INVALID_LABEL, f"{detail}, and must be true or false.")
-        example = read(record, fields)
+        example = unjudged.build(record, fields)
         if isinstance(example, Conversation):
-            example = _judged_turns(example, fields)
+            return Judged(_judged_turns(example, fields), desirable)
+        assert isinstance(example, Completion)
         return Judged(example, desirable)
 
     required = {**unjudged.required, Role.LABEL: ("label", "kto_tag")}
-    return Layout((Task.KTO,), required, unjudged.optional, build)
+    return replace(unjudged, tasks=(Task.KTO,), required=required, build=build)
 
 
 def _judged_turns(example: Conversation, fields: Fields) -> Conversation:
     """The label is about the whole of a `completion`, and otherwise about the last turn."""
-    messages = example.messages
-    check_ends_with_answer(messages, fields.completion or fields.messages)
+    last = len(example.messages) - 1
+    check_ends_with_answer(example.messages, fields.completion or fields.messages)
     if fields.completion:
         return example
-    return Conversation(messages, example.tools, example.untrained | answers_in(messages[:-1]))
-
-
-AFTER_PROMPT = _judged(prompt_completion.LAYOUT, prompt_completion.build)
-AFTER_INSTRUCTION = _judged(instruction.LAYOUT, instruction.build)
-WITH_OUTPUT = _judged(prompt_completion.WITH_OUTPUT, prompt_completion.build)
-OF_MESSAGES = _judged(chat.LAYOUT, chat.build)
+    if last in example.untrained:
+        detail = f"{quoted(fields.label)} judges the last turn, which is marked as not trained."
+        raise Rejected(Reason.NOTHING_TO_TRAIN, detail)
+    return trained_from(example, last)

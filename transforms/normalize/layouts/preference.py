@@ -1,8 +1,8 @@
-"""{"chosen": ..., "rejected": ...}, after any kind of prompt or with the prompt inside both
+"""{"chosen": ..., "rejected": ...}, after any kind of prompt or with the prompt inside both"""
 
-Where the prompt ends, in a pair that holds it twice and does not say.
-"""
-
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
 from unicodedata import east_asian_width
 
 from tokenloom.transforms.core.choices import Role, Task
@@ -10,110 +10,162 @@ from tokenloom.transforms.core.prefixes import shared_length
 from tokenloom.transforms.core.records import Completion, Conversation, Message, Pair, Record
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.normalize.conversations import (
-    SETTING,
+    SYSTEM_AND_TOOLS,
     after,
-    answers_in,
+    before_last_answer,
     check_ends_with_answer,
     conversation_of,
     read_answer,
     read_prompt,
     repeats_prompt,
+    trained_from,
 )
 from tokenloom.transforms.normalize.layout import Fields, Layout, Names, Raw
 from tokenloom.transforms.normalize.layouts.chat import MESSAGES
 from tokenloom.transforms.normalize.layouts.instruction import (
     CONTEXT,
+    HISTORY,
     INSTRUCTION,
+    OUTPUT,
     read_history,
     read_request,
 )
-from tokenloom.transforms.normalize.layouts.prompt_completion import PROMPT, note_unused_setting
-from tokenloom.transforms.normalize.messages import Turns, holds_messages, read_messages
-from tokenloom.transforms.normalize.values import as_answer, as_prompt, is_blank, quoted
+from tokenloom.transforms.normalize.layouts.prompt_completion import (
+    PROMPT,
+    note_unused_system_and_tools,
+)
+from tokenloom.transforms.normalize.messages import holds_messages, read_messages
+from tokenloom.transforms.normalize.values import (
+    as_answer,
+    as_prompt,
+    folded_keys,
+    is_blank,
+    quoted,
+    unpacked,
+)
 
-_SIDES: Names = {Role.CHOSEN: ("chosen",), Role.REJECTED: ("rejected",)}
-_INPUT: Names = {Role.INSTRUCTION: ("input", "query")}
+_KINDS = ("response", "messages", "conversation", "output", "answer", "completion")
+_CHOSEN = (*(f"chosen_{kind}" for kind in _KINDS), "preferred_output", "response_chosen")
+_REJECTED = (*(f"rejected_{kind}" for kind in _KINDS), "non_preferred_output", "response_rejected")
+_SIDES: Names = {Role.CHOSEN: ("chosen", *_CHOSEN), Role.REJECTED: ("rejected", *_REJECTED)}
+# ms-swift adds the worse answer to an sft record. A bare "rejected" there may be a flag.
+_BESIDE_ANSWER: Names = {Role.CHOSEN: OUTPUT[Role.OUTPUT], Role.REJECTED: _REJECTED}
+# The header of an answer in Anthropic's HH-RLHF.
+_ASSISTANT = "\n\nAssistant:"
 
 
-def _after_prompt(record: Raw, fields: Fields) -> Pair:
+class Side(NamedTuple):
+    """One answer of a pair as the record has it, and the path that names it."""
+
+    value: Any
+    field: str
+
+
+BuildPair = Callable[[Raw, Fields, Side, Side], Pair]
+
+
+def _after_prompt(record: Raw, fields: Fields, chosen: Side, rejected: Side) -> Pair:
     prompt = record[fields.prompt]
-    if holds_messages(prompt) or _sides_are_messages(record, fields):
-        return _chat_pair(read_prompt(prompt, fields.prompt, fields), fields.prompt, record, fields)
-    chosen, rejected = _plain_sides(record, fields)
+    if holds_messages(prompt) or _are_messages(chosen, rejected):
+        messages = read_prompt(prompt, fields.prompt, fields.reading)
+        return _chat_pair(messages, fields.prompt, record, fields, chosen, rejected)
+    note_unused_system_and_tools(record, fields)
+    better, worse = as_answer(*chosen), as_answer(*rejected)
     text = as_prompt(prompt, fields.prompt)
-    return Pair(Completion(text, chosen), Completion(text, rejected))
+    return Pair(Completion(text, better), Completion(text, worse))
 
 
-def _after_instruction(record: Raw, fields: Fields) -> Pair:
-    prompt = [*read_history(record, fields)[0], read_request(record, fields)]
-    return _chat_pair(prompt, fields.instruction, record, fields)
+def _after_instruction(record: Raw, fields: Fields, *sides: Side) -> Pair:
+    prompt = [*read_history(record, fields).messages, read_request(record, fields)]
+    return _chat_pair(prompt, fields.instruction, record, fields, *sides)
 
 
-def _after_input(record: Raw, fields: Fields) -> Pair:
+def _after_messages(record: Raw, fields: Fields, *sides: Side) -> Pair:
+    prompt = read_messages(record[fields.messages], fields.messages, fields.reading).messages
+    return _chat_pair(prompt, fields.messages, record, fields, *sides)
+
+
+def _after_input(record: Raw, fields: Fields, *sides: Side) -> Pair:
     """Otherwise the words that two answers happen to begin with would pass for their prompt."""
-    sides = record[fields.chosen], record[fields.rejected]
-    if all(isinstance(side, str) and ASSISTANT in side for side in sides):
-        fields.unused.add(fields.instruction)
-        return _implicit(record, fields)
-    prompt = read_prompt(record[fields.instruction], fields.instruction, fields)
-    return _chat_pair(prompt, fields.instruction, record, fields)
+    field = fields.instruction
+    if all(isinstance(side.value, str) and _ASSISTANT in side.value for side in sides):
+        fields.reading.unused.add(field)
+        return _implicit(record, fields, *sides)
+    request = unpacked(record[field])
+    if isinstance(request, dict) and request.get("messages") is not None:
+        return _after_request(folded_keys(request), record, fields, *sides)
+    prompt = read_prompt(record[field], field, fields.reading)
+    return _chat_pair(read_history(record, fields).messages + prompt, field, record, fields, *sides)
 
 
-def _after_messages(record: Raw, fields: Fields) -> Pair:
-    prompt = read_messages(record[fields.messages], fields.messages, fields)[0]
-    return _chat_pair(prompt, fields.messages, record, fields)
+def _after_request(request: Raw, record: Raw, fields: Fields, *sides: Side) -> Pair:
+    """OpenAI's preference format has the messages and the tools inside "input"."""
+    field = fields.instruction
+    paths = {key: f"{field}.{key}" for key in ("messages", "tools", "system") if key in request}
+    record = record | {path: request.pop(key) for key, path in paths.items()}
+    fields.reading.unused.add_leftovers(request, field)
+    return _after_messages(record, replace(fields, **paths), *sides)  # type: ignore[arg-type]
 
 
-def _implicit(record: Raw, fields: Fields) -> Pair:
-    if _sides_are_messages(record, fields):
-        return _chat_pair([], "", record, fields)
-    chosen, rejected = _plain_sides(record, fields)
-    end = prompt_length(chosen, rejected)
+def _implicit(record: Raw, fields: Fields, chosen: Side, rejected: Side) -> Pair:
+    if _are_messages(chosen, rejected):
+        return _chat_pair([], "", record, fields, chosen, rejected)
+    note_unused_system_and_tools(record, fields)
+    better, worse = as_answer(*chosen), as_answer(*rejected)
+    end = prompt_length(better, worse)
     if not end:
-        raise _no_shared_prompt(fields)
+        raise _no_shared_prompt(chosen, rejected)
     return Pair(
-        Completion(chosen[:end], as_answer(chosen[end:], fields.chosen)),
-        Completion(chosen[:end], as_answer(rejected[end:], fields.rejected)),
+        Completion(better[:end], as_answer(better[end:], chosen.field)),
+        Completion(better[:end], as_answer(worse[end:], rejected.field)),
     )
+
+
+def _beside_messages(record: Raw, fields: Fields) -> Pair:
+    """The messages are the chosen side. A rejected answer takes the place of their last one."""
+    chosen = Side(record[fields.messages], fields.messages)
+    rejected = Side(record[fields.rejected], fields.rejected)
+    better = read_messages(*chosen, fields.reading)
+    worse = read_answer(*rejected, fields.reading)
+    _check_answered(better, worse, chosen, rejected)
+    if worse.messages[0]["role"] not in ("system", "developer", "user"):
+        worse = after(before_last_answer(better.messages), worse)
+    return _pair_of(better, worse, record, fields, chosen, rejected)
 
 
 def prompt_is_inferred(record: Record, layout: Layout) -> bool:
     """Whether nothing but the words that both sides begin with says where the prompt ends."""
     return (
-        layout is IMPLICIT
+        layout is _IMPLICIT
         and isinstance(record, Pair)
         and isinstance(record.chosen, Completion)
-        and not record.chosen.prompt.endswith(ASSISTANT)
+        and not record.chosen.prompt.endswith(_ASSISTANT)
     )
 
 
-def _sides_are_messages(record: Raw, fields: Fields) -> bool:
-    sides = record[fields.chosen], record[fields.rejected]
+def _are_messages(chosen: Side, rejected: Side) -> bool:
+    sides = chosen.value, rejected.value
     return any(isinstance(side, list | dict) for side in sides) or all(map(holds_messages, sides))
 
 
-def _plain_sides(record: Raw, fields: Fields) -> tuple[str, str]:
-    note_unused_setting(record, fields)
-    chosen = as_answer(record[fields.chosen], fields.chosen)
-    return chosen, as_answer(record[fields.rejected], fields.rejected)
+def _chat_pair(
+    prompt: list[Message], prompt_field: str, record: Raw, fields: Fields, *sides: Side
+) -> Pair:
+    better, worse = (read_answer(*side, fields.reading) for side in sides)
+    _check_answered(better, worse, *sides)
+    if not _sides_are_whole(prompt, better.messages, worse.messages):
+        # The prompt may be a finished chat, whose answer the chosen side repeats.
+        if prompt[-len(better.messages) :] == better.messages:
+            prompt = prompt[: -len(better.messages)]
+        better, worse = after(prompt, better), after(prompt, worse)
+    elif any(message not in better.messages for message in prompt):
+        fields.reading.unused.add(prompt_field)
+    return _pair_of(better, worse, record, fields, *sides)
 
 
-def _chat_pair(prompt: list[Message], prompt_field: str, record: Raw, fields: Fields) -> Pair:
-    chosen = read_answer(record[fields.chosen], fields.chosen, fields)
-    rejected = read_answer(record[fields.rejected], fields.rejected, fields)
-    check_ends_with_answer(chosen[0], fields.chosen)
-    check_ends_with_answer(rejected[0], fields.rejected)
-    if not _sides_are_whole(prompt, chosen[0], rejected[0]):
-        chosen, rejected = after(prompt, chosen), after(prompt, rejected)
-    elif any(message not in chosen[0] for message in prompt):
-        fields.unused.add(prompt_field)
-    shared = prompt_message_count(chosen[0], rejected[0])
-    if not shared and not (fields.system and not is_blank(record[fields.system])):
-        raise _no_shared_prompt(fields)
-    return Pair(
-        _side(chosen, shared, fields.chosen, record, fields),
-        _side(rejected, shared, fields.rejected, record, fields),
-    )
+def _check_answered(better: Conversation, worse: Conversation, *sides: Side) -> None:
+    check_ends_with_answer(better.messages, sides[0].field)
+    check_ends_with_answer(worse.messages, sides[1].field)
 
 
 def _sides_are_whole(prompt: list[Message], chosen: list[Message], rejected: list[Message]) -> bool:
@@ -121,35 +173,31 @@ def _sides_are_whole(prompt: list[Message], chosen: list[Message], rejected: lis
     return prompt == chosen or (repeats_prompt(prompt, chosen) and repeats_prompt(prompt, rejected))
 
 
-def _side(turns: Turns, shared: int, field: str, record: Raw, fields: Fields) -> Conversation:
-    messages, untrained = turns
-    if (role := messages[shared]["role"]) != "assistant":
-        raise Rejected(
-            Reason.INVALID_FIELD,
-            f"{quoted(fields.chosen)} and {quoted(fields.rejected)} first differ in a {role} "
-            "turn, so they answer different prompts.",
-        )
-    turns = messages, untrained | answers_in(messages[:shared])
-    return conversation_of(turns, field, record, fields)
+def _pair_of(
+    better: Conversation, worse: Conversation, record: Raw, fields: Fields, *sides: Side
+) -> Pair:
+    """From two whole conversations. The turns that they share are the prompt."""
+    shared = prompt_message_count(better.messages, worse.messages)
+    if not shared and not (fields.system and not is_blank(record[fields.system])):
+        raise _no_shared_prompt(*sides)
+    chats = []
+    for chat, side in zip((better, worse), sides, strict=True):
+        if (role := chat.messages[shared]["role"]) != "assistant":
+            raise Rejected(
+                Reason.INVALID_FIELD,
+                f"{quoted(sides[0].field)} and {quoted(sides[1].field)} first differ in a {role} "
+                "turn, so they answer different prompts.",
+            )
+        chats.append(conversation_of(trained_from(chat, shared), side.field, record, fields))
+    return Pair(*chats)
 
 
-def _no_shared_prompt(fields: Fields) -> Rejected:
+def _no_shared_prompt(chosen: Side, rejected: Side) -> Rejected:
     return Rejected(
         Reason.EMPTY_PROMPT,
-        f"{quoted(fields.chosen)} and {quoted(fields.rejected)} begin differently, and the record "
+        f"{quoted(chosen.field)} and {quoted(rejected.field)} begin differently, and the record "
         "has no prompt. Name its field with --column prompt=FIELD or --column instruction=FIELD.",
     )
-
-
-_TASKS = (Task.PREFERENCE,)
-AFTER_PROMPT = Layout(_TASKS, {**PROMPT, **_SIDES}, SETTING, _after_prompt)
-AFTER_INSTRUCTION = Layout(_TASKS, {**INSTRUCTION, **_SIDES}, CONTEXT, _after_instruction)
-AFTER_MESSAGES = Layout(_TASKS, {**MESSAGES, **_SIDES}, SETTING, _after_messages)
-AFTER_INPUT = Layout(_TASKS, {**_INPUT, **_SIDES}, SETTING, _after_input)
-IMPLICIT = Layout(_TASKS, _SIDES, SETTING, _implicit)
-
-
-ASSISTANT = "\n\nAssistant:"
 
 
 def prompt_length(chosen: str, rejected: str) -> int:
@@ -160,9 +208,9 @@ def prompt_length(chosen: str, rejected: str) -> int:
     10
     """
     shared = shared_length(chosen, rejected)
-    header = chosen.rfind(ASSISTANT, 0, shared)
+    header = chosen.rfind(_ASSISTANT, 0, shared)
     if header >= 0:
-        return header + len(ASSISTANT)
+        return header + len(_ASSISTANT)
     last = min(shared, len(chosen.rstrip()) - 1, len(rejected.rstrip()) - 1)
     for end in range(last, 0, -1):
         before = chosen[end - 1]
@@ -179,3 +227,30 @@ def prompt_message_count(chosen: list[Message], rejected: list[Message]) -> int:
     while count < min(len(chosen), len(rejected)) - 1 and chosen[count] == rejected[count]:
         count += 1
     return count
+
+
+def _paired(prompt: Names, optional: Names, build_pair: BuildPair, sides: Names = _SIDES) -> Layout:
+    def build(record: Raw, fields: Fields) -> Pair:
+        chosen, rejected = fields.chosen, fields.rejected
+        return build_pair(
+            record, fields, Side(record[chosen], chosen), Side(record[rejected], rejected)
+        )
+
+    return Layout(_TASKS, {**prompt, **sides}, optional, build)
+
+
+_TASKS = (Task.PREFERENCE, Task.PROMPT)
+# Each kind of prompt: its field, the optional fields, and how two answers follow it.
+PROMPTS: tuple[tuple[Names, Names, BuildPair], ...] = (
+    (PROMPT, SYSTEM_AND_TOOLS, _after_prompt),
+    (INSTRUCTION, CONTEXT, _after_instruction),
+    ({Role.MESSAGES: (*MESSAGES[Role.MESSAGES], "contents")}, SYSTEM_AND_TOOLS, _after_messages),
+    ({Role.INSTRUCTION: ("input", "query", "problem")}, HISTORY, _after_input),
+)
+_IMPLICIT = _paired({}, SYSTEM_AND_TOOLS, _implicit)
+LAYOUTS = (
+    *(_paired(*kind) for kind in PROMPTS),
+    _IMPLICIT,
+    *(_paired(*kind, _BESIDE_ANSWER) for kind in PROMPTS),
+    Layout(_TASKS, {**MESSAGES, Role.REJECTED: _REJECTED}, SYSTEM_AND_TOOLS, _beside_messages),
+)

@@ -1,17 +1,20 @@
 """{"prompt": ..., "completion": ...}, as plain text or as messages"""
 
-from tokenloom.transforms.core.choices import Role, Task
+from dataclasses import replace
+
+from tokenloom.transforms.core.choices import Role
 from tokenloom.transforms.core.records import Completion, Conversation
 from tokenloom.transforms.normalize.conversations import (
-    SETTING,
+    SYSTEM_AND_TOOLS,
     after,
-    answers_in,
     conversation_of,
     read_answer,
     read_prompt,
     repeats_prompt,
+    trained_from,
+    with_system_and_tools,
 )
-from tokenloom.transforms.normalize.layout import Fields, Layout, Names, Raw
+from tokenloom.transforms.normalize.layout import ANSWER_TASKS, Fields, Layout, Names, Raw
 from tokenloom.transforms.normalize.messages import holds_messages
 from tokenloom.transforms.normalize.values import as_answer, as_prompt, is_blank
 
@@ -22,29 +25,46 @@ def build(record: Raw, fields: Fields) -> Completion | Conversation:
     prompt, answer = record[fields.prompt], record[fields.completion]
     # After a plain prompt, a string that looks like messages is an answer that is written in JSON.
     if not holds_messages(prompt) and not isinstance(answer, list | dict):
-        note_unused_setting(record, fields)
+        if fields.system or fields.tools:
+            note_unused_system_and_tools(record, fields)
         return Completion(as_prompt(prompt, fields.prompt), as_answer(answer, fields.completion))
-    history = read_prompt(prompt, fields.prompt, fields)
-    messages, untrained = read_answer(answer, fields.completion, fields)
-    if not repeats_prompt(history, messages):
-        turns = after(history, (messages, untrained))
-    elif messages[: len(history)] == history:
-        turns = messages, untrained | answers_in(history)
+    history = read_prompt(prompt, fields.prompt, fields.reading)
+    chat = read_answer(answer, fields.completion, fields.reading)
+    if not repeats_prompt(history, chat.messages):
+        chat = after(history, chat)
+    elif chat.messages[: len(history)] == history:
+        chat = trained_from(chat, len(history))
     else:
-        fields.unused.add(fields.prompt)
-        turns = messages, untrained
-    return conversation_of(turns, fields.completion, record, fields)
+        fields.reading.unused.add(fields.prompt)
+    return conversation_of(chat, fields.completion, record, fields)
 
 
-def note_unused_setting(record: Raw, fields: Fields) -> None:
-    """Plain text has no place for a system turn or tools."""
-    for field in (fields.system, fields.tools):
+def build_prompt(record: Raw, fields: Fields) -> Completion | Conversation:
+    """A string before an answer of messages is a user turn, as it is in training."""
+    prompt, answer = record[fields.prompt], record[fields.completion] if fields.completion else None
+    first = answer[0] if isinstance(answer, list) and answer else answer
+    if holds_messages(prompt) or (isinstance(first, dict) and first.keys() & {"role", "from"}):
+        chat = Conversation(read_prompt(prompt, fields.prompt, fields.reading))
+        return with_system_and_tools(chat, record, fields)
+    note_unused_system_and_tools(record, fields)
+    return Completion(as_prompt(prompt, fields.prompt), "")
+
+
+def note_unused_system_and_tools(record: Raw, fields: Fields) -> None:
+    """Plain text has no place for tools, and only a prompt format has one for a system prompt."""
+    system = "" if fields.reading.shaping.prompt_format else fields.system
+    for field in (system, fields.tools):
         if field and not is_blank(record[field]):
-            fields.unused.add(field)
+            fields.reading.unused.add(field)
 
 
-_TASKS = (Task.SFT, Task.SEQ2SEQ)
-LAYOUT = Layout(_TASKS, {**PROMPT, Role.COMPLETION: ("completion", "response")}, SETTING, build)
+LAYOUT = Layout(
+    ANSWER_TASKS,
+    {**PROMPT, Role.COMPLETION: ("completion", "response")},
+    SYSTEM_AND_TOOLS,
+    build,
+    build_prompt,
+)
 # These answers belong to an instruction if there is one. A "prompt" beside it is then often the
 # whole example as text, with the answer in it.
-WITH_OUTPUT = Layout(_TASKS, {**PROMPT, Role.COMPLETION: ("output", "answer")}, SETTING, build)
+WITH_OUTPUT = replace(LAYOUT, required={**PROMPT, Role.COMPLETION: ("output", "answer")})
