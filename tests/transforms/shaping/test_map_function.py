@@ -1,0 +1,140 @@
+import datetime
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from tokenloom import UsageError
+from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.rules import Shaping
+from tokenloom.transforms.readers.format import UntypedRecord
+from tokenloom.transforms.shaping import shape
+from tokenloom.transforms.shaping.map_function import pack_callable, pack_file, unpack
+from tokenloom.transforms.storage import Storage
+
+
+def mapped(function, *records, **options):
+    raw = RawRecords(list(records), list(range(1, len(records) + 1)), [], len(records))
+    return shape(raw, Shaping(map=pack_callable(function).data, **options))
+
+
+def test_a_record_becomes_none_one_or_several_and_each_keeps_its_line():
+    def function(record):
+        return [None, {"n": 1}, [{"n": 2}, {"n": 3}], [], "text"][record["n"]]
+
+    found = mapped(function, *({"n": n} for n in range(6)))
+    assert (found.values, found.lines) == ([{"n": 1}, {"n": 2}, {"n": 3}], [2, 3, 3])
+    reasons = [(1, "filtered"), (4, "filtered"), (5, "map_error"), (6, "map_error")]
+    assert [(it.line, it.reason) for it in found.rejects] == reasons
+    assert "function, line 26: IndexError" in found.rejects[-1].detail
+
+
+def test_map_comes_before_where_and_cells_stay_numbers():
+    rows = UntypedRecord(old="10"), UntypedRecord(old="3")
+    found = mapped(lambda row: {"new": row["old"]}, *rows, where="new > 9")
+    assert found.values == [{"new": "10"}]
+
+
+def test_results_are_what_a_reader_would_give():
+    result = {1: np.int64(2), "a": np.array([0.5]), "b": np.nan, "c": datetime.date(2026, 1, 31)}
+    assert mapped(lambda _: result, {}).values == [
+        {"1": 2, "a": [0.5], "b": None, "c": "2026-01-31"}
+    ]
+
+
+def cycle(record):
+    record["self"] = record
+    return record
+
+
+@pytest.mark.parametrize(
+    "function", [lambda _: {"a": "\ud800"}, lambda _: {"a": object()}, cycle, lambda _: sys.exit(3)]
+)
+def test_what_cannot_be_a_record_is_a_reject(function):
+    assert [reject.reason for reject in mapped(function, {}).rejects] == ["map_error"]
+
+
+def test_a_file_travels_with_the_modules_beside_it(tmp_path):
+    packed = []
+    for word in ("one", "two"):
+        (tmp_path / "helper.py").write_text(f"WORD = {word!r}")
+        (tmp_path / "fix.py").write_text(
+            "import dataclasses\n@dataclasses.dataclass\nclass Box:\n    word: 'str'\n"
+            "def fix(record):\n    from helper import WORD\n    return {'text': Box(WORD).word}"
+        )
+        packed += [pack_file(f"{tmp_path}/fix.py:fix", Storage()) for _ in range(2)]
+    for file in tmp_path.iterdir():
+        file.unlink()
+    assert [unpack(it.data)({})["text"] for it in packed] == ["one", "one", "two", "two"]
+    assert packed[0].key == packed[1].key != packed[2].key
+    assert "helper" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "said"),
+    [
+        ("\ndef fix(:", "fix.py:fix", "fix.py, line 2: SyntaxError"),
+        ("\n\nimport nowhere", "fix.py:fix", "fix.py, line 3: ModuleNotFoundError.* own folder"),
+        ("raise SystemExit(2)", "fix.py:fix", "fix.py, line 1: SystemExit"),
+        ("def fix(record): pass", "fix.py:fux", "has no function fux. It has: fix"),
+        ("", "fix.py", "takes FILE.py:FUNCTION"),
+        ("", "other.py:fix", "cannot read .*other.py"),
+    ],
+)
+def test_a_file_that_does_not_load_is_named(tmp_path, source, name, said):
+    (tmp_path / "fix.py").write_text(source)
+    with pytest.raises(UsageError, match=said):
+        unpack(pack_file(f"{tmp_path}/{name}", Storage()).data)
+
+
+def test_a_function_that_cannot_travel_is_refused():
+    lock = threading.Lock()
+    with pytest.raises(UsageError, match="cannot be sent"):
+        pack_callable(lambda record: lock and record)
+
+
+CELL = """
+import re, functools
+STOP = {"a", "b", "c", "d", LAST}
+class Cleaner:
+    pattern = re.compile("x+")
+    def __call__(self, record, suffix):
+        return record if record["w"] in {"e", "f", "g"} or helper(record) else suffix
+def helper(record):
+    return record["w"] not in STOP
+function = functools.partial(Cleaner(), suffix=None)
+"""
+
+
+def key_of_cell(source, name):
+    exec(compile(source, name, "exec"), variables := {"__name__": "__main__"})
+    return pack_callable(variables["function"]).key
+
+
+def test_the_key_follows_the_code_and_the_values_that_it_uses():
+    cell = CELL.replace("LAST", "'z'")
+    key = key_of_cell(cell, "<cell 1>")
+    assert key_of_cell(f"\n\n# moved\n{cell}", "<cell 2>") == key
+    edits = [("'z'", "'y'"), ("x+", "x*"), ("not in", "in"), ("None", "[]"), ('"g"', '"h"')]
+    assert len({key, *(key_of_cell(cell.replace(*edit), "<cell 1>") for edit in edits)}) == 6
+
+
+@pytest.mark.slow
+def test_a_function_of_the_users_own_module_has_one_key_and_needs_no_file(tmp_path):
+    (tmp_path / "mine.py").write_text(CELL.replace("LAST", "'z'"))
+    script = (
+        "import mine; from tokenloom.transforms.shaping.map_function import pack_callable\n"
+        "packed = pack_callable(mine.function); print(packed.key, packed.data.hex())"
+    )
+    (key, data), (other, _) = (
+        subprocess.check_output(
+            [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed}
+        ).split()
+        for seed in "12"
+    )
+    assert key == other
+    function = unpack(bytes.fromhex(data.decode()))
+    assert [function({"w": word}) for word in "aq"] == [None, {"w": "q"}]
