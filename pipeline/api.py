@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tokenloom.pipeline.options.loading import load_recipe
 from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.output.workspace import Workspace
-from tokenloom.pipeline.plan.inputs import list_recipe_inputs
+from tokenloom.pipeline.plan.in_memory import InMemory, listed_inputs, take_data
 from tokenloom.pipeline.runners import choose_runner
 from tokenloom.pipeline.runners.progress import Progress
 from tokenloom.transforms.core.errors import TokenloomError, UsageError, describe
@@ -23,29 +23,50 @@ Path = str | os.PathLike[str]
 
 
 def run(
-    inputs: Path | Iterable[Path] | None = None, *, recipe: Path | None = None, **options: Any
+    inputs: Path | Iterable[Path] | InMemory | None = None,
+    *,
+    recipe: Path | None = None,
+    **options: Any,
 ) -> "Result":
-    """Tokenizes files into shards. The options have the names that they have in a recipe file."""
-    file = os.fspath(recipe) if recipe else None
-    return run_recipe(load_recipe(file, {"inputs": inputs, **options}), Progress())
+    """Tokenizes files, or data in memory, into shards. The options are a recipe's keys.
+
+    Data in memory is a `datasets.Dataset` or `DatasetDict`, a pandas or polars DataFrame, an Arrow
+    table, or an iterable of dicts.
+    """
+    return _run(recipe, {"inputs": inputs, **options}, versioned=False)
 
 
 def refresh(recipe: Path | None = None, **options: Any) -> "Result":
     """Like `run`, into a new dated version under `output`, and only if something changed."""
-    file = os.fspath(recipe) if recipe else None
-    return run_recipe(load_recipe(file, options), Progress(), versioned=True)
+    return _run(recipe, options, versioned=True)
 
 
-def run_recipe(recipe: Recipe, progress: Progress, versioned: bool = False) -> "Result":
-    """Starts the runner, and only then imports the driver, so that their start-ups overlap."""
+def _run(recipe: Path | None, options: dict[str, Any], versioned: bool) -> "Result":
+    options, data = take_data(options)
+    loaded = load_recipe(os.fspath(recipe) if recipe else None, options)
+    return run_recipe(loaded, Progress(), versioned, data)
+
+
+def run_recipe(
+    recipe: Recipe,
+    progress: Progress,
+    versioned: bool = False,
+    data: dict[str, InMemory] | None = None,
+) -> "Result":
+    """Starts the runner, and only then imports the driver, so that their start-ups overlap.
+
+    `data` has those inputs of the recipe that are in memory, by their names.
+    """
     if not recipe.output or not recipe.tokenizer:
         missing = "--output DIR" if recipe.tokenizer else "--tokenizer NAME_OR_PATH"
         raise UsageError(f"{missing} is needed, as a flag or in the recipe.")
     started, storage = time.monotonic(), Storage(recipe.storage_options)
     try:
-        inputs = list_recipe_inputs(recipe, storage)
         workspace = Workspace(canonical_url(recipe.output), storage, versioned)
-        with contextlib.closing(choose_runner(recipe, inputs.files, progress)) as runner:
+        with (
+            listed_inputs(recipe, data or {}, storage) as inputs,
+            contextlib.closing(choose_runner(recipe, inputs.grouped, progress)) as runner,
+        ):
             if not workspace.reuse_index.knows(inputs.grouped):
                 runner.warm_up()
             from tokenloom.pipeline.run import run as drive

@@ -8,20 +8,23 @@ import apache_beam as beam
 import msgspec
 
 from tokenloom.pipeline.options.loading import load_recipe, percentile_of
+from tokenloom.pipeline.options.recipe import Source
 from tokenloom.pipeline.output.draft import stats_of
 from tokenloom.pipeline.output.manifest import to_json
 from tokenloom.pipeline.plan.rules import resolve_rules, resolve_tokenizer
+from tokenloom.pipeline.plan.shaping import shaping_of
 from tokenloom.transforms.beam.tokenize import MergeStatistics
 from tokenloom.transforms.beam.tokenize_dicts import TokenizeDicts
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.storage import Storage, join
 
-# The rest are about files, or about work across rows.
+# The options that concern one record. The others are about files, or about work across rows.
 _OPTIONS = (
     *("tokenizer", "task", "column", "label_names", "max_length", "max_prompt_length"),
     *("truncation_mode", "overflow", "train_on", "special_tokens", "compat", "chat_template"),
     *("template_arguments", "date", "eos_token", "revision", "trust_remote_code", "encoder"),
-    "storage_options",
+    *("map", "where", "set", "ignore_field", "system", "prompt_format", "pairs", "min_margin"),
+    *("add_token", "carry", "storage_options"),
 )
 
 
@@ -44,7 +47,10 @@ class Tokenize(beam.PTransform):
         staged = resolve_tokenizer(recipe, storage)
         self._rules = resolve_rules(recipe, recipe.task, staged)
         backend = zlib.compress(storage.read(join(staged.folder, "tokenizer.json")))
-        self._tokenize = TokenizeDicts(staged, backend, self._rules, recipe.column)
+        shaping = shaping_of(recipe, Source(), storage)
+        self._tokenize = TokenizeDicts(
+            staged, backend, self._rules, recipe.column, shaping, recipe.carry
+        )
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
         rules = self._rules

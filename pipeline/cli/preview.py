@@ -30,8 +30,8 @@ def main(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     storage = Storage(recipe.storage_options)
     if arguments.text is not None:
         staged = (resolve_tokenizer(each, storage) for each in recipes)
-        splits = [split_text(arguments.text, each, storage) for each in staged]
-        _print_json(splits) if arguments.json else Screen(arguments.ids).show_splits(splits)
+        texts = [split_text(arguments.text, each, storage) for each in staged]
+        _print_json(texts) if arguments.json else Screen(arguments.ids).show_texts(texts)
         return 0
     if output := _finished_output(recipes[0], storage):
         given = [*options, *(["tokenizer"] if arguments.tokenizers else [])]

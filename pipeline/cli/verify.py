@@ -27,8 +27,8 @@ def main(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     problems, shards, folder = verdict.problems, output.manifest.shards, redact(output.folder)
     rows = sum(shard.rows for shard in shards)
     if arguments.json:
-        facts = {"status": "failed" if problems else "ok", "shards": len(shards), "rows": rows}
-        print(json.dumps(facts | dataclasses.asdict(verdict)))
+        summary = {"status": "failed" if problems else "ok", "shards": len(shards), "rows": rows}
+        print(json.dumps(summary | dataclasses.asdict(verdict)))
         return 1 if problems else 0
     lines = [("Problem", str(problem)) for problem in problems[:_MOST_PROBLEMS]]
     if len(problems) > _MOST_PROBLEMS:

@@ -1,1 +1,1 @@
-"""Rows token by token, from raw input or a finished output. The report shows its sample so too."""
+"""Shows rows token by token, from raw input or a finished output. The report uses it too."""

@@ -1,11 +1,11 @@
-"""The first records of an input, tokenized by the rules of a run.
+"""Previews raw input: its first records, shaped and tokenized as a run would, with what is cut."""
 
-One record to its rows, with the tokens that the max length cut off put back in their places.
-"""
-
+import contextlib
+import sys
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import msgspec
@@ -18,7 +18,7 @@ from tokenloom.pipeline.plan.rules import (
     resolve_tokenizer,
     with_max_length,
 )
-from tokenloom.pipeline.plan.sample import limits_of, take_sample
+from tokenloom.pipeline.plan.sample import DEEPEST_RECORD, Sampler, limits_of, take_sample
 from tokenloom.pipeline.preview.rows import (
     PreviewRow,
     RowPart,
@@ -32,10 +32,9 @@ from tokenloom.pipeline.preview.rows import (
 from tokenloom.pipeline.preview.tokens import Vocabulary
 from tokenloom.pipeline.preview.view import View
 from tokenloom.pipeline.report.terminal import counted
-from tokenloom.transforms import readers
 from tokenloom.transforms.core.choices import EncoderChoice, Overflow, Role, Task, TruncationMode
 from tokenloom.transforms.core.records import LabelledText, RawRecords, Record, Records
-from tokenloom.transforms.core.rejects import Reason, Reject
+from tokenloom.transforms.core.rejects import Reason, Reject, Rejected
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.statistics import Statistics, percentile
 from tokenloom.transforms.core.units import Input
@@ -43,40 +42,50 @@ from tokenloom.transforms.encoders.loading import load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.normalize import normalize
 from tokenloom.transforms.normalize.normalizer import RecordReader
+from tokenloom.transforms.shaping import shape
 from tokenloom.transforms.storage import Storage, redact
 from tokenloom.transforms.tokenize import RecordTokenizer
+from tokenloom.transforms.tokenize.tasks.prompt import with_prompt_column
 
 # How far to look for a record that gives a row, beyond the rows that were asked for.
 _SPARE_RECORDS = 100
 _MOST_FILES = 50
 _ACROSS_ROWS = (
     *("pack", "pad_to_max_length", "validation_fraction", "dedup", "near_dedup"),
-    *("decontaminate", "shuffle"),
+    *("decontaminate", "shuffle", "limit"),
 )
 
 
 @dataclass(frozen=True)
-class Head:
+class _Piece:
+    """Some records of one file: as shaped, and then as their layout reads them."""
+
     input: Input
     raw: RawRecords
     records: Records
 
 
 def preview_input(recipe: Recipe, inputs: list[Input], storage: Storage, count: int) -> View:
-    """Shows `count` rows of each source."""
+    """Shows `count` rows of each source and each split."""
     sample = take_sample(recipe, inputs, storage)
     staged = resolve_tokenizer(recipe, storage)
     # A few rows do not repay loading a fast encoder, which may only ever give the same ids.
     rules = replace(resolve_rules(recipe, sample.task, staged), encoder=EncoderChoice.REFERENCE)
-    sources = [
-        list(_heads(recipe, [it for it in inputs if it.source == name], storage, rules.task, count))
-        for name in dict.fromkeys(input.source for input in inputs)
-    ]
-    heads = [head for source in sources for head in source]
-    rules, notes = _settled(rules, recipe, staged, storage, heads)
-    shower = RowShower(staged, rules, storage)
-    found = [each for source in sources for each in _first(source, shower, count)]
+    rules = with_prompt_column(rules, sample.records)
+    sampler = Sampler(storage, limits_of(recipe))
+    # Standard output is the command's own, and a map function may print.
+    with contextlib.redirect_stdout(sys.stderr):
+        sources = [
+            list(_pieces(list(files), sampler, rules.task, count))
+            for _, files in groupby(inputs, lambda input: (input.source, input.split))
+        ]
+    pieces = [piece for source in sources for piece in source]
+    rules, notes = _settled(rules, recipe, staged, storage, pieces)
+    previewer = _RowPreviewer(staged, rules, storage)
+    found = [each for source in sources for each in _first(source, previewer, count)]
     rejects = [each for each in found if isinstance(each, Reject)]
+    if filtered := sum(it.reason is Reason.FILTERED for it in rejects):
+        notes.append(f"Filtered out on the way to these rows: {counted(filtered, 'record')}.")
     if rules.overflow is Overflow.ERROR and any(it.reason is Reason.TOO_LONG for it in rejects):
         notes.append("Under --overflow error, a run fails on a record that is too long.")
     if skipped := [name for name in _ACROSS_ROWS if getattr(recipe, name)]:
@@ -85,38 +94,48 @@ def preview_input(recipe: Recipe, inputs: list[Input], storage: Storage, count: 
     return View(
         task=rules.task,
         tokenizer=redact(staged.name),
-        vocabulary=shower.vocabulary,
+        vocabulary=previewer.vocabulary,
         max_length=rules.max_length,
         rows=[each for each in found if isinstance(each, PreviewRow)],
-        layouts=_layouts(heads, rules.task),
-        template=redact(recipe.chat_template or own) if shower.used_template else None,
-        unused_fields=sorted({name for head in heads for name in head.records.unused_fields}),
+        layouts=_layouts(pieces, rules.task),
+        template=redact(recipe.chat_template or own) if previewer.used_template else None,
+        unused_fields=sorted({name for piece in pieces for name in piece.records.unused_fields}),
         rejects=rejects,
         notes=notes,
     )
 
 
-def _heads(
-    recipe: Recipe, inputs: list[Input], storage: Storage, task: Task, count: int
-) -> Iterator[Head]:
+def _pieces(inputs: list[Input], sampler: Sampler, task: Task, count: int) -> Iterator[_Piece]:
+    """Records that are filtered out do not count, so a strict `--where` still shows rows."""
     wanted = count + _SPARE_RECORDS
-    for input in islice((input for input in inputs if input.file.size), max(count, _MOST_FILES)):
-        raw = readers.head(input.file, storage, limits_of(recipe), wanted)
-        yield Head(input, raw, normalize(raw, input.columns, task))
-        wanted -= len(raw.values) + len(raw.rejects)
-        if wanted <= 0:
+    files = islice((input for input in inputs if input.file.size), max(count, _MOST_FILES))
+    for head in sampler.onward(files, max(wanted, DEEPEST_RECORD)):
+        input, raw = head.input, shape(head.raw, head.input.shaping)
+        kept = [it for it in raw.rejects if it.reason is not Reason.FILTERED]
+        lines = sorted([*raw.lines, *(it.line for it in kept)])
+        if len(lines) >= wanted:
+            raw = _up_to(raw, lines[wanted - 1])
+        yield _Piece(input, raw, normalize(raw, input.columns, task, input.shaping))
+        if (wanted := wanted - len(lines)) <= 0:
             return
 
 
-def _first(heads: list[Head], shower: "RowShower", count: int) -> Iterator[PreviewRow | Reject]:
+def _up_to(raw: RawRecords, last: int) -> RawRecords:
+    count, rejects = bisect_right(raw.lines, last), [it for it in raw.rejects if it.line <= last]
+    return replace(raw, values=raw.values[:count], lines=raw.lines[:count], rejects=rejects)
+
+
+def _first(
+    pieces: list[_Piece], previewer: "_RowPreviewer", count: int
+) -> Iterator[PreviewRow | Reject]:
     """The first `count` rows, and the rejects that come before the last of them."""
-    for head in heads:
-        file, records = redact(head.input.file.url), head.records
+    for piece in pieces:
+        file, records = piece.input.names[0], piece.records
         entries = [*zip(records.lines, records.values, strict=True)]
         for line, entry in sorted(
             [*entries, *((reject.line, reject) for reject in records.rejects)], key=lambda it: it[0]
         ):
-            for each in [entry] if isinstance(entry, Reject) else shower.show(entry, file, line):
+            for each in [entry] if isinstance(entry, Reject) else previewer.show(entry, file, line):
                 if isinstance(each, Reject):
                     yield msgspec.structs.replace(each, file=file)
                     continue
@@ -126,10 +145,10 @@ def _first(heads: list[Head], shower: "RowShower", count: int) -> Iterator[Previ
 
 
 def _settled(
-    rules: Rules, recipe: Recipe, staged: StagedTokenizer, storage: Storage, heads: list[Head]
+    rules: Rules, recipe: Recipe, staged: StagedTokenizer, storage: Storage, pieces: list[_Piece]
 ) -> tuple[Rules, list[str]]:
-    """What a run finds from the whole input, found from the heads."""
-    records = [record for head in heads for record in head.records.values]
+    """Settles label ids and a max length by percentile from these pieces, not the whole input."""
+    records = [record for piece in pieces for record in piece.records.values]
     basis, notes = f"the first {counted(len(records), 'record')}", []
     labels = {it.label for it in records if isinstance(it, LabelledText)}
     if not rules.labels and (names := label_names(labels)):
@@ -144,12 +163,12 @@ def _settled(
     return rules, notes
 
 
-def _layouts(heads: list[Head], task: Task) -> list[dict[str, str]]:
+def _layouts(pieces: list[_Piece], task: Task) -> list[dict[str, str]]:
     layouts = []
-    for head in heads:
-        reader, sound = RecordReader(head.input.columns, task), set(head.records.lines)
-        for record, line in zip(head.raw.values, head.raw.lines, strict=True):
-            if line in sound:
+    for piece in pieces:
+        reader = RecordReader(piece.input.columns, task, piece.input.shaping)
+        for record in piece.raw.values:
+            with contextlib.suppress(Rejected):
                 fields = reader.read(record)[1].fields
                 roles = {role.value: getattr(fields, role) for role in Role}
                 layout = {role: name for role, name in roles.items() if name}
@@ -158,7 +177,9 @@ def _layouts(heads: list[Head], task: Task) -> list[dict[str, str]]:
     return layouts
 
 
-class RowShower:
+class _RowPreviewer:
+    """Tokenizes a record with and without the max length, to put back the tokens that were cut."""
+
     def __init__(self, staged: StagedTokenizer, rules: Rules, storage: Storage) -> None:
         self._rules = rules
         self._limited = RecordTokenizer(staged, rules, storage)
@@ -175,22 +196,22 @@ class RowShower:
         uncut = (
             self._unlimited.tokenize(records) if any(it["truncated"] for it in metadata) else made
         )
-        for number, fact in enumerate(metadata):
-            self.used_template |= fact["templated"]
+        for number, measures in enumerate(metadata):
+            self.used_template |= measures["templated"]
             (row,) = made.rows.slice(number, 1).to_pylist()
             parts = parts_of(row, task)
-            if fact["truncated"]:
+            if measures["truncated"]:
                 whole = parts_of(uncut.rows.slice(number, 1).to_pylist()[0], task)
-                parts = [self._restored(*pair, fact) for pair in zip(parts, whole, strict=True)]
+                parts = [self._restored(*pair, measures) for pair in zip(parts, whole, strict=True)]
             yield PreviewRow(file, line, parts, label_of(row, task, list(self._rules.labels)))
 
-    def _restored(self, kept: RowPart, whole: RowPart, fact: dict[str, Any]) -> RowPart:
+    def _restored(self, kept: RowPart, whole: RowPart, measures: dict[str, Any]) -> RowPart:
         if kept.name in ("prompt", "source"):
-            return self._prompt(kept, whole.ids, fact["templated"])
+            return self._prompt(kept, whole.ids, measures["templated"])
         if self._rules.task not in (Task.SFT, Task.KTO):
             return _cut_from_the_right(kept, whole.ids)
-        after, before = fact["prompt_after"], fact["prompt_before"]
-        prompt = self._prompt(kept[:after], whole.ids[:before], fact["templated"])
+        after, before = measures["prompt_after"], measures["prompt_before"]
+        prompt = self._prompt(kept[:after], whole.ids[:before], measures["templated"])
         return joined([prompt, _cut_from_the_right(kept[after:], whole.ids[before:])])
 
     def _prompt(self, kept: RowPart, whole: list[int], is_chat: bool) -> RowPart:

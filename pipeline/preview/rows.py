@@ -1,6 +1,6 @@
-"""A row of any task as named parts, each a list of ids and what becomes of each.
+"""A row of any task as named parts, such as prompt, chosen and rejected, with each token's kind.
 
-Puts back what the max length cut, by laying a row against the same row made with no limit.
+The tokens that truncation cut are found by comparing a row with the same row made with no limit.
 """
 
 from collections.abc import Callable, Sequence
@@ -71,6 +71,8 @@ def parts_of(row: dict[str, Any], task: Task) -> list[RowPart]:
             return [source, RowPart("target", target, [TokenKind.TRAINED] * len(target))]
         case Task.CLASSIFY:
             return [_part("input", row | {"labels": None})]
+        case Task.PROMPT:
+            return [_part("prompt", row | {"labels": None})]
     whole = _part("input", row)
     if not row.get("seq_lengths"):
         return [whole]
@@ -104,9 +106,9 @@ def describe_row(row: PreviewRow) -> str:
     if sides := [part.length for part in row.parts if part.name in SIDES]:
         length = f"{counted(row.parts[0].length + max(sides), 'token')} on the longer side"
         counts = {f"{name} in all": kind for name, kind in counts.items()}
-    facts = [length]
-    facts += [f"{count(kind):,} {name}" for name, kind in counts.items() if count(kind)]
-    return ", ".join(facts if row.label is None else [*facts, f"label {row.label}"])
+    phrases = [length]
+    phrases += [f"{count(kind):,} {name}" for name, kind in counts.items() if count(kind)]
+    return ", ".join(phrases if row.label is None else [*phrases, f"label {row.label}"])
 
 
 def _part(name: str, row: dict[str, Any], prefix: str = "") -> RowPart:
@@ -124,7 +126,7 @@ def _part(name: str, row: dict[str, Any], prefix: str = "") -> RowPart:
 
 
 def with_cut_tokens(kept: RowPart, whole: list[int], start: int) -> RowPart:
-    """The first `start` tokens of `kept` open `whole` too, and a gap follows them.
+    """`kept`, with the other tokens of `whole` put back as cut. The first gap is at `start`.
 
     >>> kept = RowPart("", [1, 4, 6], [TokenKind.MASKED] * 3)
     >>> shown = with_cut_tokens(kept, [1, 2, 3, 4, 5, 6], 1)
@@ -146,7 +148,7 @@ def with_cut_tokens(kept: RowPart, whole: list[int], start: int) -> RowPart:
 def gap_start(
     kept: list[int], whole: list[int], keeps_end: bool, is_boundary: Callable[[int], bool]
 ) -> int:
-    """Where tokens repeat, neighbouring gaps leave the same row, and this picks the rules' own.
+    """Where the cut began. With repeated tokens several cuts give one row, so the mode decides.
 
     >>> [gap_start([7, 7], [7, 7, 7], keeps_end, lambda _: True) for keeps_end in (True, False)]
     [0, 2]

@@ -1,7 +1,4 @@
-"""Lays a preview out in the terminal.
-
-Tokens as terminal text: told apart by colour, or where there is none, by marks.
-"""
+"""Prints a preview. Tokens are told apart by colour, or in a plain terminal by brackets."""
 
 import posixpath
 import re
@@ -16,8 +13,9 @@ from tokenloom.pipeline.preview.tokens import Token, TokenizedText, TokenRun, Vo
 from tokenloom.pipeline.preview.view import View
 from tokenloom.pipeline.report.terminal import Line, counted, open_console, table
 from tokenloom.transforms.core.errors import printable
+from tokenloom.transforms.core.rejects import Reason
 
-# What the model sees is shown whole.
+# Tokens shown of a run that is cut off or padding. Those that the model sees are all shown.
 _MOST_SPELLED = {TokenKind.CUT: 90, TokenKind.PADDING: 0}
 _MOST_REJECTS = 10
 
@@ -32,7 +30,7 @@ class Screen:
 
     def show_views(self, views: list[View]) -> None:
         for view in views:
-            print(table(_facts(view)), end="\n\n")
+            print(table(_summary(view)), end="\n\n")
             for row in view.rows:
                 self._show_row(row, view)
         if len(views) > 1:
@@ -40,21 +38,21 @@ class Screen:
         if any(view.rows for view in views) and not self._lists_ids:
             self._console.print(self._painter.legend())
 
-    def show_splits(self, splits: list[TokenizedText]) -> None:
-        for split in splits:
-            tokens = counted(len(split.tokens), "token")
-            self._title(split.tokenizer, f"{tokens}, from a vocabulary of {split.vocab_size:,}")
+    def show_texts(self, texts: list[TokenizedText]) -> None:
+        for text in texts:
+            tokens = counted(len(text.tokens), "token")
+            self._title(text.tokenizer, f"{tokens}, from a vocabulary of {text.vocab_size:,}")
             if self._lists_ids:
-                self._console.print(self._painter.listing(split.tokens))
+                self._console.print(self._painter.listing(text.tokens))
             else:
                 self._console.print(
-                    self._painter.flow([TokenRun(TokenKind.MASKED, split.tokens, 0, [])])
+                    self._painter.flow([TokenRun(TokenKind.MASKED, text.tokens, 0, [])])
                 )
-                self._console.print(str([token.id for token in split.tokens]), style="dim")
-            if split.survives:
+                self._console.print(str([token.id for token in text.tokens]), style="dim")
+            if text.survives:
                 self._console.print("It survives decoding.", style="green", end="\n\n")
             else:
-                verdict = f'It does not survive decoding, which gives "{printable(split.decoded)}".'
+                verdict = f'It does not survive decoding, which gives "{printable(text.decoded)}".'
                 self._console.print(verdict, style="yellow", end="\n\n", soft_wrap=True)
 
     def _show_row(self, row: PreviewRow, view: View) -> None:
@@ -98,7 +96,7 @@ def _totals(view: View) -> Line:
     return printable(view.tokenizer), f"{counted(tokens, 'token')}, {density}"
 
 
-def _facts(view: View) -> Iterator[Line]:
+def _summary(view: View) -> Iterator[Line]:
     yield "Task", view.task
     for layout in view.layouts:
         roles = (role if role == name else f'{role} from "{name}"' for role, name in layout.items())
@@ -109,11 +107,13 @@ def _facts(view: View) -> Iterator[Line]:
         yield "Template", "the tokenizer's own" if view.template == "own" else view.template
     if view.unused_fields:
         yield "Unused fields", ", ".join(view.unused_fields)
-    for reject in view.rejects[:_MOST_REJECTS]:
+    # A note counts those that were filtered out.
+    rejects = [reject for reject in view.rejects if reject.reason is not Reason.FILTERED]
+    for reject in rejects[:_MOST_REJECTS]:
         place = f"{posixpath.basename(reject.file or '')}, line {reject.line}"
         yield "Rejected", f"{place}: {reject.detail} ({reject.reason})"
-    if len(view.rejects) > _MOST_REJECTS:
-        yield "Rejected", f"{len(view.rejects) - _MOST_REJECTS:,} more, which --json lists"
+    if len(rejects) > _MOST_REJECTS:
+        yield "Rejected", f"{len(rejects) - _MOST_REJECTS:,} more, which --json lists"
     yield from (("Note", note) for note in view.notes)
     if not view.rows:
         yield "Warning", "None of the first records gives a row."

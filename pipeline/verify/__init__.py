@@ -1,1 +1,1 @@
-"""Is an output whole, are its rows sound, and was it made for this model?"""
+"""`tokenloom verify`: checks an output's files and rows, and that it was made for a model."""

@@ -1,4 +1,4 @@
-"""Every check of an output, in turn."""
+"""Runs every check of an output: documents, model, shards, counts and stray files."""
 
 from collections import Counter
 from collections.abc import Iterator

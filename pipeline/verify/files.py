@@ -1,7 +1,4 @@
-"""The files of an output against its manifest.
-
-Reads the shards one at a time, and holds each against the manifest and the rules for rows.
-"""
+"""Checks an output's files against its manifest. Shards are read one at a time."""
 
 import fnmatch
 import hashlib
@@ -56,8 +53,8 @@ def check_for_strays(output: Output) -> Iterator[Problem]:
                 yield Problem("extra_shard", path, detail)
 
 
-# How Arrow and NumPy refuse what is not a table of the expected shape.
-_REFUSALS = (pa.ArrowException, OSError, LookupError, ValueError, TypeError, AttributeError)
+# What Arrow and NumPy raise for data that is not a table of the expected shape.
+_MALFORMED = (pa.ArrowException, OSError, LookupError, ValueError, TypeError, AttributeError)
 
 
 class ShardChecker:
@@ -78,7 +75,7 @@ class ShardChecker:
             yield altered(shard.path)
         try:
             stored = self._decoded(content)
-        except _REFUSALS as error:
+        except _MALFORMED as error:
             yield Problem("unreadable", shard.path, f"It cannot be read: {_cause(error)}")
             return
         if len(stored) != shard.rows:
@@ -96,7 +93,7 @@ class ShardChecker:
     def _check_rows(self, stored: pa.Table, path: str) -> Iterator[Problem]:
         try:
             rows = from_profile(stored, self._profile, self._manifest.task)
-        except (*_REFUSALS, TokenloomError) as error:
+        except (*_MALFORMED, TokenloomError) as error:
             detail = f"It is not in the form of the profile {self._profile}: {_cause(error)}"
             yield Problem("wrong_schema", path, detail)
             return

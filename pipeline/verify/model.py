@@ -85,7 +85,7 @@ def _vocabulary_differences(output: Output, model: StagedTokenizer) -> Iterator[
 
 
 def _settings(backend: Any) -> dict[str, object]:
-    """By what to say where they differ."""
+    """The parts of a tokenizer that decide ids, each under the message for when it differs."""
     config = {part: json.dumps(value) for part, value in json.loads(backend.to_str()).items()}
     return {
         "it normalizes text in another way": config["normalizer"],

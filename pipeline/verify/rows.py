@@ -1,6 +1,6 @@
-"""What holds for every row, checked a whole shard at a time.
+"""Checks a shard's columns, and the ids, masks and labels of all of its rows at once.
 
-The columns that a shard must have. Stated here again, so that a fault in the writer shows.
+The schemas are stated here a second time, so that a fault in the code that writes them shows.
 """
 
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ _DETAILS = {
 
 @dataclass(frozen=True)
 class _Sequence:
-    """Without its padding."""
+    """The ids of each row without its padding, and which of them are trained."""
 
     ids: Ragged
     trained: Flags
@@ -60,6 +60,8 @@ class RowChecker:
             case Task.CLASSIFY:
                 self._check_unlabelled()
                 self._check_classes()
+            case Task.PROMPT:
+                self._check_unlabelled()
             case Task.SEQ2SEQ:
                 self._check_unlabelled()
                 self._check_targets()
@@ -212,6 +214,7 @@ _PAIR = {"prompt": _INPUT, "chosen": _LABELLED, "rejected": _LABELLED}
 _COLUMNS = {
     Task.PREFERENCE: {f"{part}_{name}": _LABELLED[name] for part in _PAIR for name in _PAIR[part]},
     Task.KTO: {**_LABELLED, "label": pa.bool_()},
+    Task.PROMPT: _INPUT,
     Task.CLASSIFY: {**_INPUT, "labels": pa.int64()},
 }
 
@@ -221,6 +224,8 @@ def column_faults(rows: pa.Table, manifest: Manifest) -> Iterator[str]:
     expected = dict(_COLUMNS.get(manifest.task, _LABELLED))
     if manifest.recipe["pack"]:
         expected["seq_lengths"] = _IDS
+    if manifest.task is Task.PROMPT and "prompt" not in rows.column_names:
+        yield "It must have one column prompt."
     if manifest.task is Task.CLASSIFY and "token_type_ids" in rows.column_names:
         expected["token_type_ids"] = _MASK
     for name, kind in expected.items():

@@ -1,4 +1,4 @@
-"""Options that cannot work together, or with this tokenizer."""
+"""Refuses options that cannot work together, or with this tokenizer."""
 
 from tokenloom.transforms.chat import ChatRenderer
 from tokenloom.transforms.core.choices import Overflow, Task, TrainOn
@@ -6,7 +6,7 @@ from tokenloom.transforms.core.errors import UsageError, printable
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 
-_CHAT_TASKS = (Task.SFT, Task.PREFERENCE, Task.KTO)
+_CHAT_TASKS = (Task.SFT, Task.PREFERENCE, Task.KTO, Task.PROMPT)
 
 
 def check_rules(staged: StagedTokenizer, rules: Rules) -> None:
@@ -14,7 +14,7 @@ def check_rules(staged: StagedTokenizer, rules: Rules) -> None:
     _check_compat(rules)
     if rules.train_on is TrainOn.ALL and rules.task not in (Task.SFT, Task.TEXT):
         raise UsageError(f"--train-on all is for the task sft, and this one is {rules.task}.")
-    if staged.eos_id is None and rules.task is not Task.CLASSIFY:
+    if staged.eos_id is None and rules.task not in (Task.CLASSIFY, Task.PROMPT):
         candidates = " ".join(staged.control_strings[:8]) or "none"
         to_classify = " To classify, name the label with --column label=FIELD."
         raise UsageError(

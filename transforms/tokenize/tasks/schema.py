@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.choices import PromptColumn, Task
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 
@@ -28,5 +28,15 @@ def row_schema(staged: StagedTokenizer, rules: Rules) -> pa.Schema:
         case Task.CLASSIFY:
             types = {"token_type_ids": _MASK} if staged.gives_token_type_ids else {}
             return pa.schema({**_INPUTS, **types, "labels": pa.int64()})
+        case Task.PROMPT:
+            return pa.schema({**_INPUTS, "prompt": prompt_type(rules.prompt_column)})
         case _:
             return pa.schema(_LABELLED)
+
+
+def prompt_type(column: PromptColumn) -> pa.DataType:
+    """A struct would give every message a null `tool_calls`, which templates take for a call."""
+    message = pa.struct({"role": pa.string(), "content": pa.string()})
+    if column is PromptColumn.TEXT:
+        return pa.string()
+    return pa.list_(message if column is PromptColumn.MESSAGES else pa.json_())
