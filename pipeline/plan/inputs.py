@@ -1,15 +1,29 @@
-"""The files that a recipe names."""
+"""The files that a recipe names, each with its source and its split."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import TYPE_CHECKING
 
 from tokenloom.pipeline.options.recipe import Recipe, Source
+from tokenloom.pipeline.parallel import in_parallel
+from tokenloom.pipeline.plan import hub
 from tokenloom.pipeline.plan.shaping import shaping_of
 from tokenloom.pipeline.plan.small_files import group_small_files
-from tokenloom.transforms.core.errors import UsageError
+from tokenloom.transforms.core.choices import Role
+from tokenloom.transforms.core.errors import TokenloomError, UsageError, printable
 from tokenloom.transforms.core.units import TRAIN, Input
 from tokenloom.transforms.storage import Storage, canonical_url
-from tokenloom.transforms.storage.listing import list_inputs
+from tokenloom.transforms.storage.listing import Listing, file_key, list_input, merged
+from tokenloom.transforms.storage.store import shown
+
+if TYPE_CHECKING:
+    from tokenloom.transforms.readers import Limits
+
+# Not worth opening for metadata.
+_TEXT_FILE = re.compile(r"\.(jsonl?|ndjson|[ct]sv|txt|xlsx)(\.\w+)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -25,16 +39,23 @@ class Inputs:
 def list_recipe_inputs(recipe: Recipe, storage: Storage) -> Inputs:
     if not (recipe.inputs or recipe.sources or recipe.splits):
         raise UsageError("Name the input: a file, a folder or a glob.")
-    output = canonical_url(recipe.output) if recipe.output else None
-    files: list[Input] = []
+    sources = list(_sources(recipe))
+    urls = (canonical_url(url) for *_, source in sources for url in source.inputs)
+    if recipe.subset and not any(map(hub.is_dataset, urls)):
+        raise UsageError("--subset needs a whole dataset as an input: hf://datasets/OWNER/NAME")
+    plain: list[Input] = []
+    named: list[Input] = []
     skipped: list[str] = []
-    for name, split, source in _sources(recipe):
-        listing = list_inputs(source.inputs, storage, exclude=output)
+    for name, split, source in sources:
+        listing = merged([_list(url, split, recipe, storage) for url in source.inputs])
         columns, shaping = recipe.column | source.column, shaping_of(recipe, source, storage)
-        numbered = enumerate(listing.files, start=len(files))
-        files += [Input(at, file, columns, name, split, shaping) for at, file in numbered]
+        (plain if split == TRAIN else named).extend(
+            Input(0, file, columns, name, listing.splits.get(file.url, split), shaping)
+            for file in listing.files
+        )
         skipped += listing.skipped
-    return Inputs(files, group_small_files(files, recipe.unit_size), skipped)
+    files = _by_split(plain, named)
+    return Inputs(files, group_small_files(files, recipe.unit_size), list(dict.fromkeys(skipped)))
 
 
 def _sources(recipe: Recipe) -> Iterator[tuple[str | None, str, Source]]:
@@ -43,3 +64,76 @@ def _sources(recipe: Recipe) -> Iterator[tuple[str | None, str, Source]]:
     if training := (*recipe.inputs, *recipe.splits.get(TRAIN, ())):
         yield None, TRAIN, Source(training)
     yield from ((None, name, Source(it)) for name, it in recipe.splits.items() if name != TRAIN)
+
+
+def _list(name: str, split: str, recipe: Recipe, storage: Storage) -> Listing:
+    """A dataset brings all its splits, but under `--split NAME=` only the one of that name."""
+    if hub.is_dataset(url := canonical_url(name)):
+        listing = hub.list_dataset(url, recipe.subset, storage)
+    else:
+        listing = list_input(url, storage, exclude=recipe.output)
+    own = list(dict.fromkeys(listing.splits.values()))
+    if len(own) < 2:
+        return replace(listing, splits={})
+    if split not in own:
+        example = next((it for it in own if split in it), own[0])
+        urls = [file.url for file in listing.files if listing.splits.get(file.url) == example]
+        glob = urls[0] if len(urls) == 1 else os.path.commonprefix(urls) + "*"
+        raise UsageError(
+            f'{shown(url)} has no split "{split}", but {shown(", ".join(own))}. '
+            f"Name the files of one, as in --split '{split}={shown(glob)}'"
+        )
+    if name not in recipe.splits.get(split, ()):
+        return listing
+    return Listing([it for it in listing.files if listing.splits.get(it.url) == split], [])
+
+
+def _by_split(plain: list[Input], named: list[Input]) -> list[Input]:
+    """Training first, without any file that another split has, and then each other split.
+
+    Those `named` by `--split` lose the split that they have in their dataset.
+    """
+    moved = {file_key(it.file) for it in named}
+    others = [it for it in plain if it.split != TRAIN and file_key(it.file) not in moved] + named
+    held_out = {file_key(it.file): it.split for it in others}
+    training = [it for it in plain if it.split == TRAIN and file_key(it.file) not in held_out]
+    left = {it.source for it in training}
+    for input in plain:
+        if input.split == TRAIN and input.source not in left:
+            raise UsageError(
+                f"{shown(input.file.url)} is in the split {held_out[file_key(input.file)]}, which "
+                f"leaves {input.source or 'the run'} no file to train on. Name other files."
+            )
+    others.sort(key=lambda input: input.split)
+    return [replace(input, position=at) for at, input in enumerate([*training, *others])]
+
+
+def class_names(inputs: Sequence[Input], storage: Storage, limits: "Limits") -> tuple[str, ...]:
+    """The names of the label ids, from a `ClassLabel` in the metadata of Parquet or Arrow files.
+
+    Empty where no file has them. Files that disagree are an error, since their ids would be mixed.
+    """
+    # Late, since the runner starts after the inputs are listed and should not wait for NumPy.
+    from tokenloom.transforms import readers
+    from tokenloom.transforms.normalize.roles import find_key
+
+    def names_in(input: Input) -> tuple[str, ...]:
+        field = input.columns.get(Role.LABEL, "label")
+        # A label that the user computes has ids of its own.
+        if input.shaping.map or find_key(dict(input.shaping.set), field):
+            return ()
+        by_column = readers.class_names(input.file, storage, limits)
+        return by_column.get(find_key(by_column, field) or field, ())
+
+    tables = [it for it in inputs if not _TEXT_FILE.search(it.file.url)]
+    found = zip(in_parallel(names_in, tables), tables, strict=True)
+    files = {names: shown(input.file.url) for names, input in found if names}
+    if len(files) > 1:
+        (ours, one), (theirs, other) = list(files.items())[:2]
+        id, a, b = next((n, a, b) for n, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b)
+        a, b = (f'"{printable(name)}"' if name else "no class" for name in (a, b))
+        raise TokenloomError(
+            f"The label {id} is {a} in {one}, but {b} in {other}. Give the files the same classes, "
+            "or turn each id into its name with --map."
+        )
+    return next(iter(files), ())

@@ -1,7 +1,4 @@
-"""The one way in which tokenloom reads and writes files.
-
-A seekable stream over a function that reads ranges.
-"""
+"""The one way in which tokenloom reads and writes files."""
 
 import functools
 import io
@@ -13,13 +10,15 @@ from typing import IO, Any
 
 from tokenloom.transforms.storage.store import File, Store, changed
 from tokenloom.transforms.storage.stores.gcs import GcsStore
+from tokenloom.transforms.storage.stores.hub import HubStore
 from tokenloom.transforms.storage.stores.local import LocalStore, start_write_back, sync
 from tokenloom.transforms.storage.stores.remote import RemoteStore
 from tokenloom.transforms.storage.stores.s3 import S3Store
-from tokenloom.transforms.storage.stores.web import HubStore, WebStore
+from tokenloom.transforms.storage.stores.web import WebStore
 from tokenloom.transforms.storage.urls import is_local, protocol_of
 
-_STORES = {"gs": GcsStore, "s3": S3Store, "hf": HubStore, "http": WebStore, "https": WebStore}
+_STORES = {"gs": GcsStore, "s3": S3Store, "http": WebStore, "https": WebStore}
+_FIRST_BLOCK = 64 << 10
 _LOCAL_BLOCK = 1 << 20
 _REMOTE_BLOCK = 16 << 20
 
@@ -30,6 +29,8 @@ class Storage:
 
     # fsspec's options by protocol, as in {"s3": {"endpoint_url": ...}}. They can hold secrets.
     options: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    # The commit of each repository on the Hub, once it has been looked up. A run has one Storage.
+    _commits: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def stat(self, url: str) -> File:
         return self._store(url).stat(url)
@@ -96,14 +97,17 @@ class Storage:
             return LocalStore()
         protocol = protocol_of(url)
         options = {protocol_of(f"{name}://"): given for name, given in self.options.items()}
-        return _STORES.get(protocol, RemoteStore)(url, options.get(protocol) or {})
-
-
-_FIRST_BLOCK = 64 << 10
+        own = options.get(protocol) or {}
+        if protocol == "hf":
+            return HubStore(url, own, self._commits)
+        return _STORES.get(protocol, RemoteStore)(url, own)
 
 
 class RangeStream(io.RawIOBase):
-    """Blocks double while reading is sequential, so a peek is cheap and a long read is too."""
+    """A seekable stream over a function that reads ranges.
+
+    Blocks double while reading is sequential, so a peek is cheap and a long read is too.
+    """
 
     def __init__(self, read: Callable[[int, int], bytes], size: int, largest_block: int) -> None:
         self._read = read

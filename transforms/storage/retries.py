@@ -1,10 +1,8 @@
-"""Retries what may pass, and turns what does not into one line with no secret in it."""
+"""Retries a store's transient failures, and turns the others into one line without secrets."""
 
 import errno
 import os
-import random
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -18,7 +16,7 @@ _ATTEMPTS = 7
 _FIRST_PAUSE = 0.25
 # Most clients retry by themselves, so two of our attempts can already take a minute.
 _PATIENCE = 30.0
-_PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 409, 429, 500, 502, 503, 504}
 # By name, since each store brings its own HTTP library and only one of them is loaded.
 _NETWORK_ERRORS = {
     *("ConnectionError", "TimeoutError", "IncompleteRead", "IncompleteReadError"),
@@ -36,28 +34,28 @@ class AccessRefused(StorageError, PermissionError):
 
 
 def with_retries(request: Callable[[], T]) -> T:
-    started = time.monotonic()
-    for attempt in range(_ATTEMPTS - 1):
-        try:
-            return request()
-        except Exception as error:
-            if not _may_pass(error) or (attempt and time.monotonic() - started > _PATIENCE):
-                raise
-        time.sleep(_FIRST_PAUSE * 2**attempt * random.uniform(0.5, 1.5))
-    return request()
+    from tenacity import Retrying, retry_if_exception, stop, wait
+
+    out_of_time = stop.stop_after_attempt(2) & stop.stop_after_delay(_PATIENCE)
+    return Retrying(
+        retry=retry_if_exception(_is_transient),
+        wait=wait.wait_exponential(_FIRST_PAUSE) + wait.wait_random(0, _FIRST_PAUSE),
+        stop=stop.stop_after_attempt(_ATTEMPTS) | out_of_time,
+        reraise=True,
+    )(request)
 
 
 def explained(error: Exception, action: str, url: str, options: Any) -> Exception:
     # fsspec's HTTP client calls every failure FileNotFoundError.
     missing = isinstance(error, FileNotFoundError) and status_of(error) in (None, 404, 410)
-    if missing and not _may_pass(error):
+    if missing and not _is_transient(error):
         return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), redact(url))
     cause = list(_causes(error))[-1] if isinstance(error, FileNotFoundError) else error
     detail = str(cause)
     for _, secret in secrets_in(options):
         detail = detail.replace(secret, "***")
     detail = printable(redact(" ".join(detail.split())))[:300].rstrip(".") or type(cause).__name__
-    advice = " It failed every time it was tried." if _may_pass(error) else ""
+    advice = " It failed every time it was tried." if _is_transient(error) else ""
     return StorageError(f"Cannot {action} {shown(url)}: {detail}.{advice}")
 
 
@@ -76,11 +74,11 @@ def status_of(error: BaseException) -> int | None:
     return None
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, TokenloomError):
         return False
     kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
-    return status_of(error) in _PASSING_STATUSES or not kinds.isdisjoint(_NETWORK_ERRORS)
+    return status_of(error) in _TRANSIENT_STATUSES or not kinds.isdisjoint(_NETWORK_ERRORS)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

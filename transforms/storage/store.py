@@ -16,6 +16,8 @@ class File:
     # Changes whenever the content does: the store's checksum or generation, or locally the inode
     # and its change time. None where the store offers no such proof.
     identity: str | None
+    # On the Hub: the commit that it was listed at, and is read at.
+    commit: str | None = None
 
 
 class Store(Protocol):
@@ -33,6 +35,7 @@ class Store(Protocol):
 
 
 def shown(url: str) -> str:
+    """A URL for a message: with no secret and no control character."""
     return printable(redact(url))
 
 

@@ -1,4 +1,4 @@
-"""One spelling for each place, and a way to show it that gives no secret away."""
+"""Paths and URLs: their canonical spelling, and their redaction."""
 
 import os
 import re
@@ -8,7 +8,9 @@ from tokenloom.transforms.core.errors import UsageError
 
 _ALIASES = {"gcs": "gs", "s3a": "s3", "s3n": "s3"}
 # A pasted password can hold "/" and "@". Digits after the colon are a port.
-_PASSWORD = re.compile(r"(?<=://)(?:[^/\s@:\[]*:(?!\d+/)\S*@|[^/\s]*@)")
+_PASSWORD = re.compile(r"(?<=://)[^/\s@:\[]*:(?!\d+/)\S*@|(?<=://)[^/\s:]*:[^/\s]*@")
+# On the web, a name alone can be a token. Elsewhere it is a place: abfs://container@account.
+_TOKEN = re.compile(r"(?:(?<=http://)|(?<=https://))[^/\s]*@", re.IGNORECASE)
 # In a bucket's URL, a question mark is a glob or part of a name.
 _QUERY = re.compile(r"""(https?://[^\s?]*|://[^\s?]*(?=\?[\w-]+=))\?[^\s'"]+""", re.IGNORECASE)
 
@@ -52,7 +54,7 @@ def redact(text: str) -> str:
     >>> redact("sftp://ada:hunter2@host/a.csv and https://host/b.csv?Expires=1&Signature=c2ln")
     'sftp://***@host/a.csv and https://host/b.csv?***'
     """
-    return _QUERY.sub(r"\1?***", _PASSWORD.sub("***@", text))
+    return _QUERY.sub(r"\1?***", _TOKEN.sub("***@", _PASSWORD.sub("***@", text)))
 
 
 def _absolute(path: str) -> str:

@@ -1,15 +1,20 @@
 """What every store promises."""
 
+import contextlib
+import gzip
 import os
 import random
+import resource
 import subprocess
 import sys
+import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tokenloom.transforms.core.errors import TokenloomError, UsageError
+from tokenloom.transforms.core.errors import TokenloomError, UsageError, describe
+from tokenloom.transforms.readers import Limits, head
 from tokenloom.transforms.storage import Storage
 
 CONTENT = random.Random(0).randbytes(300_000)
@@ -42,7 +47,7 @@ class Promises:
             stream.seek(-8, os.SEEK_END)
             assert (stream.read(), stream.tell()) == (CONTENT[-8:], len(CONTENT))
 
-    def test_awkward_names_are_taken_literally(self, place):
+    def test_unusual_names_are_taken_literally(self, place):
         storage, folder = place
         names = ["a b.csv", "a+b%20.csv", "a[1].csv", "a1.csv", "q?.csv", "x#1", "é/空.csv"]
         for name in names:
@@ -142,6 +147,36 @@ def test_an_edit_in_place_is_noticed_although_size_and_time_are_the_same(tmp_pat
         Storage().read_range(file, 0, 5)
 
 
+@contextlib.contextmanager
+def room_for(size):
+    """The kernel refuses to let any file grow further, as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+# The smaller size fails only when the file is closed.
+@pytest.mark.parametrize("size", [200, 300_000])
+def test_a_full_disk_is_named_in_every_write(tmp_path, size):
+    storage, data, path = Storage(), CONTENT[:size], str(tmp_path / "out/a")
+    storage.write(packed := str(tmp_path / "a.gz"), gzip.compress(b"PAR1\0" + data))
+    temporary = tempfile.gettempdir()
+    for write, place in [
+        (lambda: storage.write(path, data), path),
+        (lambda: storage.create_exclusive(path, data), path),
+        (lambda: storage.write("memory://full/a", data), temporary),
+        (lambda: head(storage.stat(packed), storage, Limits(), 1), temporary),
+    ]:
+        with pytest.raises(OSError) as caught, room_for(100):
+            write()
+        assert describe(caught.value) == f"{place}: File too large."
+    assert os.listdir(tmp_path / "out") == []
+
+
+@pytest.mark.slow
 def test_local_use_imports_no_fsspec(tmp_path):
     (tmp_path / "a.csv").write_text("a")
     script = """

@@ -27,9 +27,9 @@ def listed(root, *inputs, exclude=None):
 
 def test_a_folder_gives_its_data_sorted_and_says_what_it_skipped(root):
     data = ["_day=1/a.csv", "a/z.jsonl.gz", "b.txt", "license_questions.txt", "readme.jsonl"]
-    clutter = [".DS_Store", "LICENSE", "README.md", "_SUCCESS", "a/z.crc", "b.txt~", "~$b.csv"]
-    make(root, *reversed(data), *clutter, ".git/a/b", ".git/c", "_temporary/0/part.csv")
-    assert listed(root, "") == (data, sorted([*clutter, ".git/", "_temporary/"]))
+    ignored = [".DS_Store", "LICENSE", "README.md", "_SUCCESS", "a/z.crc", "b.txt~", "~$b.csv"]
+    make(root, *reversed(data), *ignored, ".git/a/b", ".git/c", "_temporary/0/part.csv")
+    assert listed(root, "") == (data, sorted([*ignored, ".git/", "_temporary/"]))
 
 
 def test_a_file_that_is_named_is_read_whatever_it_is_called(root):
@@ -111,6 +111,7 @@ def test_a_broken_link_and_a_pipe_are_errors(tmp_path):
         listed(tmp_path, "pipe")
 
 
+@pytest.mark.slow
 def test_a_saved_dataset_gives_its_shards_and_no_cache(root, tmp_path_factory):
     from datasets import Dataset, DatasetDict, load_from_disk
 

@@ -31,6 +31,9 @@ def test_an_empty_path_is_not_taken_for_the_current_folder():
     [
         ("https://token@host/a", "https://***@host/a"),
         ("ftp://ada:p@ss/word@host/a", "ftp://***@host/a"),
+        ("HTTP://to@ken@host/a", "HTTP://***@host/a"),
+        ("abfs://box:key@account/a", "abfs://***@account/a"),
+        ("sftp://ada@corp.example:pass@host/a", "sftp://***@host/a"),
         ("s3://KEY:se/cret@bucket/a", "s3://***@bucket/a"),
         ("url='https://host/a?sig=x&b=y/z' failed", "url='https://host/a?***' failed"),
         ("https://host/a?b3BhcXVl", "https://host/a?***"),
@@ -41,7 +44,17 @@ def test_secrets_are_redacted(given, expected):
 
 
 @pytest.mark.parametrize(
-    "url", ["hf://datasets/a/b@main/c", "gs://b/part-?.csv", "/data/a@b?c=d", "s3://b/a@b/c?/d=1"]
+    "url",
+    [
+        "hf://datasets/a/b@main/c",
+        "gs://b/part-?.csv",
+        "/data/a@b?c=d",
+        "s3://b/a@b/c?/d=1",
+        "abfs://box@account.dfs.core.windows.net/out",
+        "wasbs://box@account/a@b",
+        "oci://bucket@space/a",
+        "sftp://ada@host:22/a",
+    ],
 )
 def test_what_holds_no_secret_stays(url):
     assert redact(url) == url

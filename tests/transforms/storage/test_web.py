@@ -1,69 +1,21 @@
-"""The Hub is a mock here, which answers the requests that huggingface_hub makes for a data set."""
+"""The Hub and plain web addresses, against stand-ins on loopback."""
 
-import hashlib
-import json
+import os
+import subprocess
+import sys
 import traceback
-from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
 from tests.proxy import Server
+from tests.transforms.storage.hub import DATASET, Hub, send_file
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
-from tokenloom.transforms.storage import Storage
+from tokenloom.transforms.storage import Storage, retries
 from tokenloom.transforms.storage.listing import list_inputs
+from tokenloom.transforms.storage.stores import remote
 
-REPOSITORY = "datasets/acme/chats"
 SIGNATURE = "X-Signature=c2ln%2Bbm%3D"
-
-
-def send_file(request, data, ranges=True):
-    headers = {"ETag": f'"{hashlib.sha1(data).hexdigest()}"'}
-    if ranges and (asked := request.headers["Range"]):
-        first, last = map(int, asked.removeprefix("bytes=").split("-"))
-        request.reply(206, data[first : last + 1], headers)
-    else:
-        request.reply(200, data, headers)
-
-
-class Hub(Server):
-    def __init__(self):
-        super().__init__()
-        self.files = {"README.md": b"#", "data/a.jsonl": b"Plum.", "data/b.jsonl": b"Fig."}
-
-    def answer(self, request):
-        path = unquote(urlsplit(request.path).path)
-        api = path.removeprefix(f"/api/{REPOSITORY}")
-        if path.startswith(f"/{REPOSITORY}/resolve/main/"):
-            send_file(request, self.files[path.partition("/main/")[2]])
-        elif api in ("", "/revision/main"):
-            self._send(request, {"id": "acme/chats", "sha": "0" * 40})
-        elif api == "/paths-info/main":
-            body = request.body.decode()
-            asked = json.loads(body) if body.startswith("{") else parse_qs(body)
-            self._send(request, [each for each in self._tree() if each["path"] in asked["paths"]])
-        elif api.startswith("/tree/main"):
-            self._send_tree(request, api.removeprefix("/tree/main").strip("/"))
-        else:
-            request.reply(404, headers={"X-Error-Code": "RepoNotFound"})
-
-    def _send_tree(self, request, folder):
-        prefix = f"{folder}/" if folder else ""
-        found = [each for each in self._tree() if each["path"].startswith(prefix)]
-        if "recursive=true" not in request.path.lower():
-            found = [each for each in found if "/" not in each["path"][len(prefix) :]]
-        if found:
-            self._send(request, found)
-        else:
-            request.reply(404, headers={"X-Error-Code": "EntryNotFound"})
-
-    def _tree(self):
-        return [{"type": "directory", "path": "data", "oid": "1" * 40}] + [
-            {"type": "file", "path": path, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
-            for path, data in self.files.items()
-        ]
-
-    def _send(self, request, value):
-        request.reply(200, json.dumps(value).encode(), {"Content-Type": "application/json"})
+FILES = {"README.md": b"#", "data/a.jsonl": b"Plum.", "data/b.jsonl": b"Fig."}
 
 
 class Site(Server):
@@ -79,8 +31,7 @@ class Site(Server):
 
 @pytest.fixture
 def hub():
-    with Hub() as server:
-        server.storage = Storage({"hf": {"endpoint": server.url, "token": False}})
+    with Hub(FILES) as server:
         yield server
 
 
@@ -90,19 +41,33 @@ def site():
         yield server
 
 
-@pytest.mark.parametrize("rest", ["", "/data", "/data/*.jsonl", "/**/*.jsonl", "@main/data"])
+@pytest.mark.parametrize(
+    "rest",
+    ["", "/data", "/data/*.jsonl", "/**/*.jsonl", "@main/data", "@refs/convert/parquet/data"],
+)
 def test_a_data_set_on_the_hub_is_listed_and_read(hub, rest):
-    files = list_inputs([f"hf://{REPOSITORY}{rest}"], hub.storage).files
+    files = list_inputs([DATASET + rest], hub.storage).files
     assert [hub.storage.read_range(file, 1, 4) for file in files] == [b"lum", b"ig."]
 
 
-def test_a_new_commit_to_a_file_fails_the_read_and_the_next_listing_sees_it(hub):
-    old, _ = list_inputs([f"hf://{REPOSITORY}"], hub.storage).files
-    hub.files["data/a.jsonl"] = b"Pear."
-    with pytest.raises(TokenloomError, match="was changed"):
-        hub.storage.read_range(old, 0, 5)
-    new, _ = list_inputs([f"hf://{REPOSITORY}"], hub.storage).files
-    assert hub.storage.stream(new).read() == b"Pear."
+def test_a_run_stays_at_one_commit_and_the_next_sees_what_changed(hub):
+    run = hub.storage
+    a, b = list_inputs([DATASET], run).files
+    hub.commit({"data/a.jsonl": b"Pear."})
+    assert list_inputs([f"{DATASET}/data/a.jsonl"], run).files == [a]
+    assert run.read(a.url) == hub.storage.read_range(a, 0, 5) == b"Plum."
+
+    new_a, new_b = list_inputs([DATASET], hub.storage).files
+    assert hub.storage.stream(new_a).read() == b"Pear."
+    assert (new_b.url, new_b.identity) == (b.url, b.identity)
+    assert new_a.identity != a.identity
+
+
+def test_a_range_from_the_hub_costs_one_request(hub):
+    a, b = list_inputs([DATASET], hub.storage).files
+    hub.requests.clear()
+    assert [hub.storage.read_range(it, 1, 2) for it in (a, b, a)] == [b"l", b"i", b"l"]
+    assert ["/resolve/" in path for _, path in hub.requests] == [True] * 3
 
 
 def test_a_missing_data_set_is_named(hub):
@@ -112,7 +77,7 @@ def test_a_missing_data_set_is_named(hub):
 
 def test_the_hub_takes_no_output(hub):
     with pytest.raises(UsageError, match="input only"):
-        hub.storage.write(f"hf://{REPOSITORY}/out", b"x")
+        hub.storage.write(f"{DATASET}/out", b"x")
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -133,3 +98,42 @@ def test_a_failure_shows_neither_signature_nor_password(site, name, cause):
     text = "".join(traceback.format_exception(caught.value))
     assert "c2ln" not in text
     assert "hunter2" not in text
+
+
+class Answering(Server):
+    def answer(self, request):
+        request.reply(200, b"Plum.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("protocol", ["http", "gs"])
+def test_the_proxy_variables_are_obeyed(protocol):
+    script = """
+import sys
+from tokenloom.transforms.storage import Storage
+print(Storage({"gs": {"token": "anon", "endpoint_url": sys.argv[1]}}).read(sys.argv[2]))
+"""
+    with Answering() as proxy, Answering() as origin:
+        url = f"{origin.url}/a" if protocol == "http" else "gs://bucket/a"
+        environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+        command = [sys.executable, "-c", script, origin.url, url]
+        output = subprocess.check_output(command, env={**environment, "HTTP_PROXY": proxy.url})
+    assert (output, origin.requests) == (b"b'Plum.'\n", [])
+    assert proxy.requests[0][1].startswith(origin.url)
+
+
+class SilentAtFirst(Server):
+    def answer(self, request):
+        # The connection stays open, with no answer.
+        if len(self.requests) > 1:
+            request.reply(200, b"Plum.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("protocol", ["http", "gs"])
+def test_a_request_that_gets_no_answer_is_made_again(monkeypatch, protocol):
+    monkeypatch.setattr(remote, "_SILENCE", 0.3)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
+    with SilentAtFirst() as server:
+        storage = Storage({"gs": {"token": "anon", "endpoint_url": server.url}})
+        assert storage.read(f"{server.url}/a" if protocol == "http" else "gs://b/a") == b"Plum."

@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.storage import File, Storage, canonical_url, is_local, join, redact
 from tokenloom.transforms.storage.listing.ignored_files import without_ignored
 from tokenloom.transforms.storage.listing.patterns import Pattern
-from tokenloom.transforms.storage.listing.saved_datasets import with_saved_order
+from tokenloom.transforms.storage.listing.saved_datasets import (
+    refuse_several_splits,
+    saved_splits,
+    with_saved_order,
+)
 from tokenloom.transforms.storage.listing.walk import local_matches, named_local_file
 from tokenloom.transforms.storage.store import shown
 from tokenloom.transforms.storage.urls import is_web
 
-__all__ = ["Listing", "list_inputs"]
+__all__ = ["Listing", "file_key", "list_input", "list_inputs", "merged"]
 
 
 @dataclass(frozen=True)
@@ -21,41 +25,57 @@ class Listing:
     files: list[File]
     # What a folder or a glob held besides, to be shown. A folder skipped whole ends in "/".
     skipped: list[str]
+    # By URL, the split of each file of a dataset that names its splits.
+    splits: dict[str, str] = field(default_factory=dict)
 
 
 def list_inputs(inputs: Sequence[str], storage: Storage, exclude: str | None = None) -> Listing:
     """Inputs keep their order, and the files of each are sorted. `exclude` is the output folder."""
-    excluded = join(canonical_url(exclude), "") if exclude else None
+    listings = [list_input(name, storage, exclude) for name in inputs]
+    for name, listing in zip(inputs, listings, strict=True):
+        refuse_several_splits(canonical_url(name), list(dict.fromkeys(listing.splits.values())))
+    return merged(listings)
+
+
+def merged(listings: Sequence[Listing]) -> Listing:
+    """With each file once, and with the URLs of what was skipped redacted."""
     files: dict[str, File] = {}
     skipped: dict[str, None] = {}
-    for name in inputs:
-        listing = _list_input(canonical_url(name), storage, excluded)
+    for listing in listings:
         skipped.update(dict.fromkeys(listing.skipped))
         for file in listing.files:
-            # A local identity holds the inode, so a link to a file counts as that file.
-            key = file.identity if is_local(file.url) and file.identity else file.url
-            if files.setdefault(key, file).url != file.url:
+            if files.setdefault(file_key(file), file).url != file.url:
                 skipped[file.url] = None
     read = {file.url for file in files.values()}
-    return Listing(list(files.values()), [redact(url) for url in skipped if url not in read])
+    splits = {url: split for listing in listings for url, split in listing.splits.items()}
+    return Listing(list(files.values()), [redact(it) for it in skipped if it not in read], splits)
 
 
-def _list_input(url: str, storage: Storage, excluded: str | None) -> Listing:
+def file_key(file: File) -> str:
+    """The same for two names of one file. A local identity holds the inode, so links count."""
+    return file.identity if is_local(file.url) and file.identity else file.url
+
+
+def list_input(name: str, storage: Storage, exclude: str | None = None) -> Listing:
+    """One file, folder or glob. A folder may be a saved `DatasetDict`, with its splits."""
+    url = canonical_url(name)
+    excluded = join(canonical_url(exclude), "") if exclude else None
     try:
         if file := _named_file(url, storage):
             return Listing([file], [])
         pattern, found = _search(url, storage, excluded)
-        kept, clutter = without_ignored(found, pattern, excluded)
+        kept, ignored = without_ignored(found, pattern, excluded)
+        splits = saved_splits(url, kept, storage)
         files, unlisted = with_saved_order(kept, storage)
     except TokenloomError:
         raise
     except OSError as error:
         place = shown(str(error.filename or url))
         raise TokenloomError(f"Cannot read {place}: {error.strerror}.") from None
-    skipped = sorted(clutter + unlisted)
+    skipped = sorted(ignored + unlisted)
     if not files:
         raise TokenloomError(_nothing_found(url, pattern, skipped))
-    return Listing(files, skipped)
+    return Listing(files, skipped, splits)
 
 
 def _named_file(url: str, storage: Storage) -> File | None:

@@ -1,4 +1,4 @@
-"""What lies beside the data in a folder, and is no input."""
+"""The files that a folder or a glob skips, such as a README, a checksum or another output."""
 
 import re
 
@@ -45,15 +45,16 @@ def without_ignored(
     for file in found:
         if output := min(filter(file.url.startswith, outputs), default=None):
             skipped.add(output)
-        elif clutter := _clutter(file.url[len(prefix) :], pattern):
-            skipped.add(prefix + clutter)
+        elif ignored := _ignored_part(file.url[len(prefix) :], pattern):
+            skipped.add(prefix + ignored)
         else:
             kept.append(file)
     _refuse_versioned_tables(skipped)
     return kept, sorted(skipped)
 
 
-def _clutter(path: str, pattern: Pattern) -> str | None:
+def _ignored_part(path: str, pattern: Pattern) -> str | None:
+    """The hidden folder that the path leads through, or the path itself if it is no data."""
     *folders, name = path.split("/")
     for depth, folder in enumerate(folders, start=1):
         if is_hidden(folder, pattern):

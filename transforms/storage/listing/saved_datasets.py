@@ -1,4 +1,4 @@
-"""Folders written by `datasets.Dataset.save_to_disk`, whose state.json lists the shards."""
+"""Folders that `save_to_disk` wrote: state.json lists the shards, dataset_dict.json the splits."""
 
 import json
 
@@ -7,6 +7,24 @@ from tokenloom.transforms.storage import File, Storage, join
 from tokenloom.transforms.storage.store import shown
 
 _LARGEST_INDEX = 16 << 20
+_SPLIT_INDEX = "dataset_dict.json"
+
+
+def saved_splits(url: str, files: list[File], storage: Storage) -> dict[str, str]:
+    """The split of each file, if `url` is a saved `DatasetDict`. One further down is refused."""
+    splits = {}
+    for index in files:
+        folder, _, name = index.url.rpartition("/")
+        if name == _SPLIT_INDEX and (listed := _listed(index, "splits", storage)):
+            if folder != url:
+                refuse_several_splits(folder, [str(split) for split in listed])
+                continue
+            for split in map(str, listed):
+                inside = [it.url for it in files if it.url.startswith(join(folder, split, ""))]
+                if not inside:
+                    raise _missing(join(folder, split), _SPLIT_INDEX)
+                splits.update(dict.fromkeys(inside, split))
+    return splits
 
 
 def with_saved_order(files: list[File], storage: Storage) -> tuple[list[File], list[str]]:
@@ -16,8 +34,7 @@ def with_saved_order(files: list[File], storage: Storage) -> tuple[list[File], l
     indexes = set()
     for file in files:
         folder, _, name = file.url.rpartition("/")
-        if name == "dataset_dict.json" and (splits := _listed(file, "splits", storage)) is not None:
-            _refuse_several(folder, [str(split) for split in splits])
+        if name == _SPLIT_INDEX and _listed(file, "splits", storage) is not None:
             indexes.add(file.url)
         elif name == "state.json" and (listed := _listed(file, "_data_files", storage)) is not None:
             shards[folder] = [_shard(folder, entry, by_url) for entry in listed]
@@ -42,7 +59,7 @@ def _listed(file: File, key: str, storage: Storage) -> list[object] | None:
     return listed if isinstance(listed, list) else None
 
 
-def _refuse_several(folder: str, splits: list[str]) -> None:
+def refuse_several_splits(folder: str, splits: list[str]) -> None:
     if len(splits) > 1:
         example = "train" if "train" in splits else splits[0]
         raise TokenloomError(
@@ -54,8 +71,12 @@ def _refuse_several(folder: str, splits: list[str]) -> None:
 def _shard(folder: str, entry: object, by_url: dict[str, File]) -> File:
     url = join(folder, str(entry.get("filename") if isinstance(entry, dict) else entry))
     if url not in by_url:
-        raise TokenloomError(
-            f"{shown(url)} is missing, although state.json beside it lists it. "
-            "Name the whole folder, or save the dataset again."
-        )
+        raise _missing(url, "state.json")
     return by_url[url]
+
+
+def _missing(url: str, index: str) -> TokenloomError:
+    return TokenloomError(
+        f"{shown(url)} is missing, although {index} beside it lists it. "
+        "Name the whole folder, or save the dataset again."
+    )

@@ -7,7 +7,12 @@ from typing import Any
 
 from tokenloom.transforms.storage.retries import status_of
 from tokenloom.transforms.storage.store import File, changed
-from tokenloom.transforms.storage.stores.remote import BucketStore, bucket_and_key, missing_bucket
+from tokenloom.transforms.storage.stores.remote import (
+    BucketStore,
+    bucket_and_key,
+    missing_bucket,
+    session_options,
+)
 from tokenloom.transforms.storage.urls import join
 
 _RANGE_NOT_SATISFIABLE = 416
@@ -30,9 +35,10 @@ class GcsStore(BucketStore):
 
         # Part of a gzip-encoded object cannot be unpacked by itself, so nothing is unpacked here.
         session = {"auto_decompress": False, "headers": {"Accept-Encoding": "identity"}}
-        session.update(self._options.get("session_kwargs", {}))
+        session |= session_options() | self._options.get("session_kwargs", {})
         fixed = {"use_listings_cache": False, "session_kwargs": session}
-        return GCSFileSystem(**{**self._options, **fixed})
+        # Older versions pass None with each request, which overrides the session's timeout.
+        return GCSFileSystem(**{"requests_timeout": session["timeout"], **self._options, **fixed})
 
     def _request_json(self, path: str, *names: str, **parameters: Any) -> Any:
         return self._filesystem.call("GET", path, *names, json_out=True, **parameters)

@@ -7,7 +7,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NoReturn, TypeVar
 
 from tokenloom.transforms.core.errors import TokenloomError, UsageError, printable
 from tokenloom.transforms.storage.retries import (
@@ -22,6 +22,9 @@ from tokenloom.transforms.storage.stores.local import TEMPORARY_SUFFIX, naming_f
 from tokenloom.transforms.storage.urls import join, protocol_of
 
 T = TypeVar("T")
+
+# Seconds without a byte, after which a request is tried again. A long transfer has no limit.
+_SILENCE = 60.0
 
 
 class RemoteStore:
@@ -180,6 +183,16 @@ class RemoteStore:
         self._filesystem.mv(temporary, url)
 
 
+class ReadOnlyStore(RemoteStore):
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError(
+            f"{self._protocol}:// is for input only. Write to a folder, gs:// or s3://, "
+            "and upload the result from there."
+        )
+
+    _put = _put_if_missing = _copy = _delete = _refuse
+
+
 class BucketStore(RemoteStore):
     """An upload appears whole, and the server makes copies."""
 
@@ -191,6 +204,13 @@ class BucketStore(RemoteStore):
 
     def _copy(self, source: str, target: str) -> None:
         self._filesystem.cp_file(source, target)
+
+
+def session_options() -> dict[str, Any]:
+    """For aiohttp, which ignores HTTPS_PROXY and its kin unless told to trust the environment."""
+    from aiohttp import ClientTimeout
+
+    return {"trust_env": True, "timeout": ClientTimeout(sock_connect=30, sock_read=_SILENCE)}
 
 
 def bucket_and_key(url: str) -> tuple[str, str]:
