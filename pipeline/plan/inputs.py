@@ -78,7 +78,7 @@ def _list(name: str, split: str, recipe: Recipe, storage: Storage) -> Listing:
     if split not in own:
         example = next((it for it in own if split in it), own[0])
         urls = [file.url for file in listing.files if listing.splits.get(file.url) == example]
-        glob = urls[0] if len(urls) == 1 else os.path.commonprefix(urls) + "*"
+        glob = urls[0] if len(urls) == 1 else os.path.commonprefix(urls) + "*"  # noqa: RUF071
         raise UsageError(
             f'{shown(url)} has no split "{split}", but {shown(", ".join(own))}. '
             f"Name the files of one, as in --split '{split}={shown(glob)}'"

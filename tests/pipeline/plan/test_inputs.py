@@ -1,6 +1,7 @@
 """Which files a run reads for which split. `datasets` is the reference for a dataset on the Hub."""
 
 import json
+import os
 
 import datasets
 import pytest
@@ -59,7 +60,7 @@ def as_datasets_chooses(folder, files, subset=None):
     builder = datasets.load_dataset_builder(f"{folder}/repo", subset, cache_dir=f"{folder}/cache")
     chosen = {str(split): paths for split, paths in builder.config.data_files.items()}
     return [
-        (split, path.removeprefix(f"{folder}/repo/"))
+        (split, os.path.relpath(path, folder / "repo"))
         for split in sorted(chosen, key=lambda split: (split != "train", split))
         for path in chosen[split]
     ]

@@ -1,4 +1,4 @@
-"""A stand-in for the Hub. It answers what huggingface_hub asks about one dataset and its commits."""
+"""A stand-in for the Hub, with one dataset. It answers the requests of huggingface_hub."""
 
 import hashlib
 import json
