@@ -66,3 +66,5 @@ class ReadSettings:
     settings_hash: str = ""
     # Units with these keys are not parsed again.
     reusable: Container[str] = frozenset()
+    # The fields of --carry, which are read although no layout uses them.
+    carried: tuple[str, ...] = ()
