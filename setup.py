@@ -37,11 +37,13 @@ setup(
         "jinja2>=3.1.6",
         "msgspec>=0.19",
         "numpy>=2.0",
+        "openpyxl>=3.1.5",
         "pyarrow>=21",
         "pyyaml>=6.0.1",
         "rich>=13.9",
         # 0.2.3 needs a newer protobuf than Beam allows.
         "sentencepiece>=0.2.1,<0.2.2",
+        "tenacity>=9.0",
         # 1.0 has another API, and gives no offsets.
         "tokenizers>=0.23.1,<1",
         "transformers>=5.20,<6",
@@ -70,6 +72,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "types-openpyxl",
             "types-PyYAML",
         ],
     },

@@ -8,9 +8,8 @@ from tokenloom.pipeline.plan.plan import Plan
 from tokenloom.pipeline.report.terminal import counted, listed
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.notices import Notice, note, warning
+from tokenloom.transforms.normalize import may_change_training
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_ABOUT_TRAINING = re.compile(r"(un|no|is|do)?(loss|mask|weight|train|reject)\w*|\w+(mask|weight)s?")
 _ABOUT_THE_SYSTEM = re.compile(r"system(_?(prompt|message|instruction)s?)?")
 # By the code of a counter: its level, what it counts, and the message.
 _COUNTED = {
@@ -64,17 +63,6 @@ def notices_of_records(
             "--column system=FIELD to name the field, or --ignore-field to do without it.",
         )
     yield from _string_prompts(stats, counters.get("string_prompts", 0), plan)
-
-
-def may_change_training(field: str) -> bool:
-    """By the words of its last key, so that "constraint" and "glossary" do not count.
-
-    >>> fields = "messages[].lossScale", "sample_weight", "constraint", "training.id"
-    >>> [may_change_training(field) for field in fields]
-    [True, True, False, False]
-    """
-    words = _WORD.findall(field.rpartition(".")[2])
-    return any(_ABOUT_TRAINING.fullmatch(word.lower()) for word in words)
 
 
 def _string_prompts(stats: OutputStats, prompts: int, plan: Plan) -> Iterator[Notice]:

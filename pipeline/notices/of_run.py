@@ -31,7 +31,7 @@ def notices_of_run(
     staged, earlier = plan.staged, workspace.previous
     if skipped := plan.inputs.skipped:
         yield note("skipped_files", f"Skipped, as not data: {listed(skipped, 10)}.")
-    if cause := qualify(staged, plan.rules, plan.storage, plan.sample).note:
+    if cause := qualify(staged, plan.rules, plan.storage, plan.sample.records).note:
         yield note("reference_encoder", cause)
     for path in workspace.edited_files():
         message = f"{path} had been changed since the last run, and was written again."

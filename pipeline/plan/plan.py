@@ -7,23 +7,22 @@ import msgspec
 from tokenloom.pipeline.graph import WorkerPlan
 from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.output.workspace import Workspace
-from tokenloom.pipeline.plan.class_labels import stated_labels
 from tokenloom.pipeline.plan.evaluation import EvaluationSet
-from tokenloom.pipeline.plan.inputs import Inputs
+from tokenloom.pipeline.plan.inputs import Inputs, class_names
 from tokenloom.pipeline.plan.postprocess_checks import check_postprocess
 from tokenloom.pipeline.plan.rules import resolve_rules, resolve_tokenizer
-from tokenloom.pipeline.plan.sample import limits_of, take_sample
+from tokenloom.pipeline.plan.sample import Sample, limits_of, refuse_faulty_input, take_sample
 from tokenloom.pipeline.runners.job import JobResults, Runner
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.fingerprints import fingerprint
 from tokenloom.transforms.core.notices import Notice
-from tokenloom.transforms.core.records import Records
 from tokenloom.transforms.core.rules import LOGIC_VERSION, Rules
 from tokenloom.transforms.core.units import UnitStore
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.readers.settings import ReadSettings
 from tokenloom.transforms.storage import Storage, join
 from tokenloom.transforms.tokenize import qualify
+from tokenloom.transforms.tokenize.tasks.prompt import with_prompt_column
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +30,7 @@ class Plan:
     recipe: Recipe
     inputs: Inputs
     # Records from the start of some inputs.
-    sample: Records
+    sample: Sample
     staged: StagedTokenizer
     rules: Rules
     evaluation: EvaluationSet
@@ -64,13 +63,14 @@ def make_plan(recipe: Recipe, inputs: Inputs, workspace: Workspace) -> Plan:
     staged = resolve_tokenizer(recipe, storage)
     earlier_date = workspace.previous.manifest.recipe.get("date") if workspace.previous else None
     rules = resolve_rules(recipe, sample.task, staged, earlier_date)
+    rules = with_prompt_column(rules, sample.records)
     if rules.task is Task.CLASSIFY and not rules.labels:
-        rules = replace(rules, labels=stated_labels(inputs.files, storage, limits_of(recipe)))
+        rules = replace(rules, labels=class_names(inputs.files, storage, limits_of(recipe)))
     check_postprocess(recipe, rules, staged, inputs.files)
     return Plan(
         recipe=recipe,
         inputs=inputs,
-        sample=sample.records,
+        sample=sample,
         staged=staged,
         rules=rules,
         evaluation=EvaluationSet.of(recipe, storage),
@@ -88,7 +88,10 @@ def plan_for_workers(plan: Plan, runner: Runner) -> WorkerPlan:
     """
     runner.warm_up()
     staged, storage = plan.staged, plan.storage
-    qualification = qualify(staged, plan.rules, storage, plan.sample)
+    refuse_faulty_input(
+        plan.sample.heads, plan.recipe, plan.inputs.files, staged, plan.rules, storage
+    )
+    qualification = qualify(staged, plan.rules, storage, plan.sample.records)
     if not runner.is_local:
         folder = plan.results.url("tokenizer")
         for name in staged.files:

@@ -20,7 +20,8 @@ Finding = TypeVar("Finding", int, list[str])
 
 def survey(plan: Plan, earlier: ReuseIndex, runner: Runner) -> Plan:
     """The plan with nothing left open. A finding is reused while the input is the same."""
-    named = (isinstance(r, LabelledText) and isinstance(r.label, str) for r in plan.sample.values)
+    sample = plan.sample.records.values
+    named = (isinstance(it, LabelledText) and isinstance(it.label, str) for it in sample)
     if not plan.rules.labels and any(named):
         key, labels = _finding("labels", partial(_labels, plan, runner), plan, earlier)
         rules = replace(plan.rules, labels=tuple(labels))

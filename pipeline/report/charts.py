@@ -105,7 +105,7 @@ def charts_of(task: Task, stats: OutputStats) -> list[Chart]:
     titles = {"": "Total", "prompt_": "Prompt", "answer_": "Answer"}
     if task is Task.SEQ2SEQ:
         titles = {"": "The longer of both", "prompt_": "Source", "answer_": "Target"}
-    elif task in (Task.TEXT, Task.CLASSIFY):
+    elif task in (Task.TEXT, Task.CLASSIFY, Task.PROMPT):
         titles = {"": "Total"}
     return [_chart(title, stats, prefix) for prefix, title in titles.items()]
 

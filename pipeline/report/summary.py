@@ -41,7 +41,10 @@ def describe_output(manifest: Manifest, stats: OutputStats) -> Iterator[Line]:
         yield "Rejected", f"{', '.join(reasons)} (see {REJECTS})"
     yield "Rows", _rows(stats)
     trained = f", {share(stats.trained_tokens, stats.tokens)} trained"
-    yield "Tokens", f"{stats.tokens:,}{'' if manifest.task is Task.CLASSIFY else trained}"
+    yield (
+        "Tokens",
+        f"{stats.tokens:,}{'' if manifest.task in (Task.CLASSIFY, Task.PROMPT) else trained}",
+    )
     yield "Lengths", _lengths(stats, "after")
     if stats.truncated:
         yield "Uncut", _lengths(stats, "before")
