@@ -24,10 +24,16 @@ class MessageStyle:
     arguments_as_string: bool = False
     # A turn with tool calls and no text has no "content" key, as when transformers is given null.
     omits_empty_content: bool = False
+    # It loops over `tools` without asking whether there are any.
+    needs_tool_list: bool = False
+    # Every assistant turn must have reasoning, if only an empty one.
+    needs_reasoning: bool = False
 
     def render(self, messages: Sequence[Message], tools: Tools, prompt: bool = False) -> str:
         """`prompt` adds the generation prompt."""
-        if self.content_as_parts or max(map(len, messages), default=0) > 2:
+        if tools is None and self.needs_tool_list:
+            tools = []
+        if self.content_as_parts or self.needs_reasoning or max(map(len, messages), default=0) > 2:
             return self.template.render([self._spell(m) for m in messages], tools, prompt)
         return self.template.render(messages, tools, prompt)
 
@@ -44,6 +50,8 @@ class MessageStyle:
         spelled: dict[str, Any] = dict(message)
         if "reasoning_content" in message:
             spelled["thinking"] = message["reasoning_content"]
+        elif self.needs_reasoning and message["role"] == "assistant":
+            spelled["reasoning_content"] = ""
         if self.content_as_parts:
             spelled["content"] = [{"type": "text", "text": message["content"]}]
         if "tool_calls" in message:
@@ -61,8 +69,13 @@ def _with_string_arguments(call: dict[str, Any]) -> dict[str, Any]:
 
 def find_message_style(template: Template) -> MessageStyle:
     plain = MessageStyle(template)
-    as_parts = replace(plain, content_as_parts=True)
-    base = as_parts if not _shows_content(plain) and _shows_content(as_parts) else plain
+    styles = (
+        plain,
+        replace(plain, content_as_parts=True),
+        replace(plain, needs_tool_list=True),
+        replace(plain, needs_reasoning=True),
+    )
+    base = next(filter(_shows_content, styles), plain)
     for as_string in (False, True):
         keeping = replace(base, arguments_as_string=as_string)
         omitting = replace(keeping, omits_empty_content=True)

@@ -1,5 +1,6 @@
 """What a template writes around an assistant's turn, and so where such a turn starts and ends."""
 
+import re
 from collections.abc import Sequence
 
 from tokenloom.transforms.chat.message_style import MessageStyle, Tools
@@ -8,6 +9,7 @@ from tokenloom.transforms.chat.tags import Tags
 from tokenloom.transforms.core.records import Message
 from tokenloom.transforms.core.rejects import Reason, Rejected
 
+_VISIBLE = re.compile(r"\S")
 _EXCHANGES = ("user", "assistant", "user", "assistant")
 
 
@@ -48,6 +50,9 @@ class TurnFormat:
 
     def _read_start(self, unprompted: str, prompted: str, lead_in: str) -> None:
         """The text after a request: alone, with the generation prompt, and up to an answer."""
+        self._read_closing_text(unprompted, prompted, lead_in)
+        unprompted = unprompted.removesuffix(self._closing_text)
+        prompted = self._without_closing_text(prompted)
         shared = self._tags.shared_length
         turn_starts, answer_starts = shared(unprompted, lead_in), shared(prompted, lead_in)
         self._longest_prompt = len(prompted)
@@ -59,6 +64,21 @@ class TurnFormat:
         if not self._header.strip():
             self._header = lead_in[:answer_starts]
         self._prompt_rest = "" if self._unprompted_header else prompted[answer_starts:]
+
+    def _read_closing_text(self, unprompted: str, prompted: str, lead_in: str) -> None:
+        """Command R+ writes an instruction after the last message, whatever that is. So it stands
+        before the generation prompt, but not before an answer."""
+        header = prompted[len(unprompted) :] if prompted.startswith(unprompted) else ""
+        before, found, _ = lead_in.partition(header) if header.strip() else ("", "", "")
+        is_moved = found and unprompted.startswith(before)
+        self._closing_text = unprompted[len(before) :] if is_moved else ""
+        self._generation_prompt = header
+
+    def _without_closing_text(self, prompted: str) -> str:
+        ending = self._closing_text + self._generation_prompt
+        if self._closing_text and prompted.endswith(ending):
+            return prompted.removesuffix(ending) + self._generation_prompt
+        return prompted
 
     def _terminator(self, tail: str, onward: str, opener: str) -> str:
         """`tail` ends a conversation: what ends any turn, then maybe EOS or another header."""
@@ -73,17 +93,24 @@ class TurnFormat:
         return found[0] if found else ""
 
     def _read_stop_after_calls(self) -> str:
+        """For a template that ends a plain answer with nothing. It may well end a call."""
         messages = probe_messages(("user", "assistant empty call id", "tool id"))
         called = self._style.try_render(messages[:2], probe_tools())
         answered = self._style.try_render(messages, probe_tools())
         follows = answered[len(called) :] if called and answered.startswith(called) else ""
-        return self._leading_control(follows) or self.stop
+        if self.stop and called.rstrip().endswith(self.stop):
+            return self.stop
+        # Without a header for the result, the tag that closes the calls is where the model stops.
+        closing = self._tags.last_tag(called) if follows else ""
+        return self._leading_control(follows) or self._leading_control(closing) or self.stop
 
     def prompt(self, history: Sequence[Message], tools: Tools, answered: str) -> str:
         """What the model is given when it is to write the turn that ends `answered`."""
         prompted = None
         if history:
-            prompted = self._style.render(history, tools, prompt=True)
+            prompted = self._without_closing_text(self._style.render(history, tools, prompt=True))
+            if self._shared_length(prompted, answered)[0] >= len(prompted.rstrip()):
+                return prompted
             if not answered.startswith(prompted[: max(0, len(prompted) - self._longest_prompt)]):
                 prompted = None
             elif answered.startswith(prompted[: prompted.rfind(self._header) + 1]):
@@ -108,13 +135,30 @@ class TurnFormat:
 
     def start(self, prompted: str, answered: str) -> int:
         """Where the model takes over in `answered`: after all that it shares with the prompt."""
+        header, start = self._unprompted_header, self._exact_length(prompted, answered)
+        if header and answered.startswith(header, start):
+            return start + len(header)
+        start = self._shared_length(prompted, answered)[1]
+        # A tool call may have only the first part of that header.
+        part = header[: self._tags.shared_length(header, answered[start : start + len(header)])]
+        return start + len(part.rstrip())
+
+    def _exact_length(self, prompted: str, answered: str) -> int:
         if answered.startswith(prompted):
-            start = len(prompted)
-        else:
-            start = self._tags.shared_length(prompted, answered)
-        if answered.startswith(self._unprompted_header, start):
-            start += len(self._unprompted_header)
-        return start
+            return len(prompted)
+        return self._tags.shared_length(prompted, answered)
+
+    def _shared_length(self, prompted: str, answered: str) -> tuple[int, int]:
+        """How far the two agree, as a position in each. A template's own indentation can differ
+        between them, so white space counts only where nothing but white space agrees after it."""
+        ours = theirs = self._exact_length(prompted, answered)
+        while ours < len(prompted):
+            mine, other = _after_space(prompted, ours), _after_space(answered, theirs)
+            shared = self._tags.shared_length(prompted[mine:], answered[other:])
+            if not shared or (mine, other) == (ours, theirs):
+                break
+            ours, theirs = mine + shared, other + shared
+        return ours, theirs
 
     def finish(self, answered: str, answer: Message) -> tuple[str, int, str]:
         """The row's text, where its last turn ends, and the stop that ends it."""
@@ -123,15 +167,21 @@ class TurnFormat:
             stop = self._stop_after_calls if has_calls else self.stop
             if not stop:
                 raise not_derivable("ends a turn with nothing, and the tokenizer has no EOS")
+            if has_calls and answered.rstrip().endswith(stop):
+                return answered, len(answered.rstrip()), stop
             return answered + stop, len(answered) + len(stop), stop
         turn = answered.rstrip()
         if self._trailer:
             turn = turn.removesuffix(self._trailer).rstrip()
         if turn.endswith(self.stop):
             return answered, len(turn), self.stop
-        if not (stop := self._tags.last_tag(turn)):
+        if stop := self._tags.last_tag(turn):
+            return answered, len(turn), stop
+        if not has_calls:
             raise not_derivable("ends this turn with no terminator")
-        return answered, len(turn), stop
+        # Calls that the template leaves open end as an answer does.
+        text = answered.rstrip().removesuffix(self._trailer) + self.stop
+        return text, len(text), self.stop
 
 
 OTHER_TEMPLATE = "Give another template with --chat-template."
@@ -140,6 +190,11 @@ OTHER_TEMPLATE = "Give another template with --chat-template."
 def not_derivable(cause: str) -> Rejected:
     detail = f"The chat template {cause}, so no mask can be derived. {OTHER_TEMPLATE}"
     return Rejected(Reason.MASK_NOT_DERIVABLE, detail)
+
+
+def _after_space(text: str, position: int) -> int:
+    visible = _VISIBLE.search(text, position)
+    return visible.start() if visible else len(text)
 
 
 def _between(text: str, first: str, second: str) -> str:

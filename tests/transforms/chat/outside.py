@@ -33,6 +33,8 @@ def outside_templates():
         f"{prefix}/{name}": source
         for prefix, package in PACKAGES.items()
         for name, source in sorted(_cached_templates(*package).items())
+        # Those for speech synthesis take no chat, and are slow to compile.
+        if not name.endswith("-tts")
     }
 
 

@@ -152,7 +152,12 @@ def _through(name: str, node: nodes.Node, *arguments: nodes.Expr) -> nodes.Filte
 
 
 def _is_sized(node: nodes.Node) -> bool:
-    return _is_size_check(node) or isinstance(node, nodes.Const | nodes.TemplateData)
+    """Whether it is checked already, or only names a value that exists."""
+    if isinstance(node, nodes.Getitem):
+        return not isinstance(node.arg, nodes.Slice) and _is_sized(node.node)
+    if isinstance(node, nodes.Getattr):
+        return _is_sized(node.node)
+    return _is_size_check(node) or isinstance(node, nodes.Const | nodes.TemplateData | nodes.Name)
 
 
 def _is_size_check(node: nodes.Node) -> bool:
@@ -211,7 +216,8 @@ class BoundedSandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "%"})
 
     def __init__(self, filters: dict[str, Callable[..., Any]] | None = None, **options: Any):
-        super().__init__(**options)
+        # Folding constants costs more at each start than it saves in any render.
+        super().__init__(optimized=False, **options)
         del self.globals["lipsum"]
         self.filters |= filters or {}
         for name in _GROWING & self.filters.keys():

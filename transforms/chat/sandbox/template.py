@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from types import BuiltinMethodType
 from typing import Any, NoReturn, Self
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
@@ -23,6 +24,7 @@ from tokenloom.transforms.core.rejects import Reason, Rejected
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_COUNTERS = frozenset({"first", "last", "index", "index0", "length", "previtem", "nextitem"})
 _STRING_METHODS = frozenset({"strip", "lstrip", "rstrip", "split", "startswith", "endswith"})
+_PLAIN_METHODS = frozenset({"dict.get", *(f"str.{name}" for name in _STRING_METHODS)})
 _SEARCH_METHODS = frozenset(
     {"split", "rsplit", "partition", "rpartition", "startswith", "endswith"}
 )
@@ -68,7 +70,7 @@ class _DictMaker:
 
 
 class _ChatSandbox(BoundedSandbox):
-    """Answers at once for look-ups that are always allowed: checking them is most of a render."""
+    """Answers at once for look-ups and calls that are always allowed: checking them is most of a render."""
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
@@ -87,6 +89,14 @@ class _ChatSandbox(BoundedSandbox):
             except AttributeError:
                 pass
         return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(function) is BuiltinMethodType and function.__qualname__ in _PLAIN_METHODS:
+            # Jinja hands every call the variables of the loop or block around it.
+            kwargs.pop("_loop_vars", None)
+            kwargs.pop("_block_vars", None)
+            return function(*args, **kwargs)
+        return super().call(context, function, *args, **kwargs)
 
 
 def _raise_exception(message: str) -> NoReturn:
