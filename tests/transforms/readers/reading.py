@@ -2,11 +2,13 @@
 
 import bz2
 import csv
+import functools
 import gzip
 import io
 import json
 import lzma
 import os
+import random
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -92,6 +94,12 @@ def read(name, data, **limits):
     """For property tests, which cannot share a fixture between examples."""
     with tempfile.TemporaryDirectory() as path:
         return Folder(path).read(name, data, **limits)
+
+
+@functools.cache
+def many(count):
+    generator = random.Random(0)
+    return [{"prompt": generator.randbytes(500).hex(), "completion": "a"} for _ in range(count)]
 
 
 def as_jsonl(records):

@@ -46,6 +46,7 @@ def test_other_types_become_plain_values(folder, write):
     assert second == dict.fromkeys(columns)
 
 
+@pytest.mark.slow
 def test_the_files_of_a_saved_dataset_are_read(folder):
     import datasets
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.transforms.readers.reading import COMPRESSORS, RECORDS, as_jsonl
+from tokenloom.transforms.readers import Limits
 
 TEXT = as_jsonl(RECORDS).encode()
 each_codec = pytest.mark.parametrize("suffix", COMPRESSORS)
@@ -53,6 +54,14 @@ def test_growth_past_the_limit_is_refused(folder, suffix):
     assert "--max-decompressed-size" in folder.refusal("a", data, max_decompressed_size=10_000)
 
 
+def test_a_limit_that_is_set_replaces_the_default_whatever_its_value():
+    for size in 255 << 30, 256 << 30, 257 << 30:
+        assert Limits(max_decompressed_size=size).allowance(file_size=1000) == size
+    assert Limits().allowance(file_size=1000) == 1 << 30
+    assert Limits().allowance(file_size=1 << 30) == 256 << 30
+
+
+@pytest.mark.slow
 def test_a_bomb_is_refused_by_default(folder):
     bomb = COMPRESSORS["zst"](b"a" * (1 << 24)) * 4096
     assert "more than 1.0" in folder.refusal("a.txt.zst", bomb, max_record_size=1 << 20)

@@ -6,6 +6,8 @@ import pytest
 
 from tests.transforms.readers.reading import RECORDS, ROUNDS, as_csv
 from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.readers import Limits, load
+from tokenloom.transforms.readers.small_files import parse_group
 
 GERMAN = [{"Frage": "Wie, bitte?", "Antwort": "So; eben."}, {"Frage": "Wo?", "Antwort": "Da."}]
 
@@ -35,6 +37,15 @@ def test_blank_rows_repeated_headers_and_trailing_separators_are_no_records(fold
     result = folder.read("a.csv", "x,y\n1,2,\n,\n\n\ufeffx,y\n3,4,,\n5,6,\n")
     assert (result.lines, result.rejects) == ([2, 6, 7], [])
     assert result.values[1] == {"x": "3", "y": "4"}
+
+
+@pytest.mark.parametrize("unit_size", [4, 1000])
+def test_repeated_headers_are_counted_in_units_and_in_groups(folder, unit_size):
+    file = folder.save("a.csv", "Title\nx,y\n1,2\nx,y\n\nX,Y\n3,4\n")
+    contents = [
+        load(it, folder.storage, Limits()) for it in folder.split(file, unit_size=unit_size)
+    ]
+    assert parse_group(contents, {file.url: 0}).counters == {"repeated_header": 2}
 
 
 def test_a_column_without_a_name_is_numbered(folder):

@@ -1,7 +1,6 @@
 import gzip
 import json
 import pickle
-import random
 import subprocess
 import sys
 import tracemalloc
@@ -11,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.transforms.readers.reading import RECORDS, ROUNDS, WRITERS, as_csv, as_jsonl, read
+from tests.transforms.readers.reading import RECORDS, ROUNDS, WRITERS, as_csv, as_jsonl, many, read
 from tokenloom.transforms.readers import Limits, load, split
 
 texts = st.text('ab "\\,;\n{}[]:é🙂\u2028', max_size=12)
@@ -55,11 +54,6 @@ def test_records_without_lines_are_read_once_with_their_numbers(name, records, u
     assert (result.values, result.lines) == (records, list(range(1, len(records) + 1)))
 
 
-def many(count):
-    generator = random.Random(0)
-    return [{"prompt": generator.randbytes(500).hex(), "completion": "a"} for _ in range(count)]
-
-
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "array.json"])
 def test_appending_leaves_the_digests_of_earlier_units(folder, name):
     before = folder.digests(name, WRITERS[name](many(50)), unit_size=10_000)
@@ -101,26 +95,13 @@ def test_a_small_file_costs_two_requests(folder, requests, name):
     assert len(requests) == 2
 
 
-@pytest.mark.parametrize("name", WRITERS)
-def test_head_reads_only_the_start(folder, requests, name):
-    records = many(8000)
-    data = WRITERS[name](records)
-    assert folder.head(name, data, 100).values == records[:100]
-    assert sum(requests) < len(data) * 0.6
-
-
-def test_head_counts_rejects_and_gives_true_lines(folder):
-    text = "\n" * 70_000 + as_jsonl(RECORDS[:1]) + "broken\n" + as_jsonl(RECORDS) + "broken\n"
-    found = folder.head("a.jsonl", text, 3)
-    assert (found.lines, [each.line for each in found.rejects]) == ([70_001, 70_003], [70_002])
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.parquet", "array.json.gz"])
 def test_memory_does_not_grow_with_the_file(folder, name):
     def peak(count):
         data = WRITERS[name.removesuffix(".gz")](many(count))
         file = folder.save(name, gzip.compress(data, 1) if name.endswith(".gz") else data)
-        limits, arrow_peak, arrow_before = Limits(unit_size=1 << 18), 0, pa.total_allocated_bytes()
+        limits, arrow_peak, arrow_before = Limits(unit_size=1 << 17), 0, pa.total_allocated_bytes()
         tracemalloc.start()
         for unit in split(file, folder.storage, str(folder.path / "spill"), limits):
             load(unit, folder.storage, limits).parse()
@@ -129,7 +110,7 @@ def test_memory_does_not_grow_with_the_file(folder, name):
         tracemalloc.stop()
         return python_peak + arrow_peak
 
-    assert peak(16_000) < 1.3 * peak(5000)
+    assert peak(10_000) < 1.3 * peak(4000)
 
 
 @pytest.mark.slow

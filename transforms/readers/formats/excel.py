@@ -2,10 +2,11 @@
 
 import contextlib
 import datetime
+import functools
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import IO, Any
@@ -14,6 +15,7 @@ import msgspec
 
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.readers.cuts import LineFormat
 from tokenloom.transforms.readers.errors import Unreadable, grows_too_large, too_large
 from tokenloom.transforms.readers.formats.csv_header import SAMPLE_ROWS, find_header, header_of
@@ -27,8 +29,15 @@ _ROWS_OF_A_SHEET = 1 << 20
 _FIXED_POINT = re.compile(r"(0+)(?:\.(0+))?(%?)")
 # XML cannot hold control characters, so Excel spells them out.
 _CONTROL_CHARACTER = re.compile(r"_x(00[01][0-9A-Fa-f])_")
+# Stands for a formula that was saved without its value. No text in a workbook can hold it.
+_NO_VALUE = "\uffff"
+_NEVER_COMPUTED = Rejected(
+    Reason.INVALID_ROW,
+    "A formula in this row has no saved value, as where a script wrote it. "
+    "Open the workbook in Excel or LibreOffice, and save it.",
+)
 
-# It warns of the styles and charts that it would lose if it saved the workbook.
+# openpyxl warns of the styles and charts that it would lose if it saved the workbook.
 warnings.filterwarnings("ignore", module=r"openpyxl\.")
 
 
@@ -47,7 +56,9 @@ class SheetRows(LineFormat):
                 continue
             cells = msgspec.json.decode(row)
             cells += [""] * (len(self.header.names) - len(cells))
-            if self.header.is_record(cells, records.counters):
+            if _NO_VALUE in cells:
+                records.rejects.append(_NEVER_COMPUTED.at(number))
+            elif self.header.is_record(cells, records.counters):
                 records.values.append(self.header.record(cells))
                 records.lines.append(number)
         return records
@@ -59,8 +70,9 @@ def read_sheet(stream: IO[bytes], limits: Limits) -> tuple[SheetRows, int, Itera
         _check_archive(stream, limits)
         import openpyxl
 
-        book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-        rows = _rows(_chosen_sheet(book.worksheets, limits.sheet))
+        load = functools.partial(openpyxl.load_workbook, stream, read_only=True, keep_links=False)
+        sheet = _chosen_sheet(load().worksheets, limits.sheet)
+        rows = _rows(sheet, lambda: load(data_only=True)[sheet.title])
     top: list[list[str]] = []
     filled: dict[int, list[str]] = {}
     for row in rows:
@@ -97,7 +109,7 @@ def _chosen_sheet(sheets: list[Any], name: str | None) -> Any:
                 return sheet
         raise Unreadable(f'it has no sheet "{name}". Its sheets are {_titles(sheets)}.')
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-    with_data = [sheet for sheet in visible if any(_rows(sheet))]
+    with_data = [sheet for sheet in visible if _holds_data(sheet)]
     if len(with_data) > 1:
         raise Unreadable(
             f"its sheets {_titles(with_data)} each hold data. Name one with --sheet NAME."
@@ -109,19 +121,37 @@ def _titles(sheets: list[Any]) -> str:
     return ", ".join(f'"{sheet.title}"' for sheet in sheets)
 
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
-    """Every row from the first, without the empty cells at its end."""
+def _holds_data(sheet: Any) -> bool:
+    return any(_as_text(cell).strip() for row in _cells(sheet) for cell in row)
+
+
+def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:
+    # Some writers state too small a size, and the library would stop there.
+    sheet.reset_dimensions()
+    rows = sheet.iter_rows()
+    yield from islice(rows, _ROWS_OF_A_SHEET)
+    if next(rows, None) is not None:
+        raise ValueError(f"a sheet has over {_ROWS_OF_A_SHEET:,} rows")
+
+
+def _rows(sheet: Any, computed_sheet: Callable[[], Any]) -> Iterator[list[str]]:
+    """Every row from the first, without the empty cells at its end.
+
+    The library gives either formulas or their values, so a sheet that has any is read twice.
+    """
+    computed = None
     with _refusing_damage():
-        # Some writers state too small a size, and the library would stop there.
-        sheet.reset_dimensions()
-        rows = sheet.iter_rows()
-        for row in islice(rows, _ROWS_OF_A_SHEET):
+        for number, row in enumerate(_cells(sheet)):
             cells = [_as_text(cell) for cell in row]
+            if formulas := [at for at, cell in enumerate(row) if cell.data_type == "f"]:
+                computed = computed or enumerate(_cells(computed_sheet()))
+                values = next(found for at, found in computed if at == number)
+                for at in formulas:
+                    is_saved = values[at].value is not None or values[at].data_type == "str"
+                    cells[at] = _as_text(values[at]) if is_saved else _NO_VALUE
             while cells and not cells[-1]:
                 cells.pop()
             yield cells if any(map(str.strip, cells)) else []
-        if next(rows, None) is not None:
-            raise ValueError(f"a sheet has over {_ROWS_OF_A_SHEET:,} rows")
 
 
 def _as_a_block(rows: dict[int, list[str]]) -> dict[int, list[str]]:
