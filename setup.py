@@ -38,8 +38,10 @@ setup(
         "msgspec>=0.19",
         "numpy>=2.0",
         "openpyxl>=3.1.5",
+        "packaging>=24",
         "pyarrow>=21",
         "pyyaml>=6.0.1",
+        "requests>=2.31",
         "rich>=13.9",
         # 0.2.3 needs a newer protobuf than Beam allows.
         "sentencepiece>=0.2.1,<0.2.2",

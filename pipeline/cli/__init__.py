@@ -5,11 +5,12 @@ Each command is a module here, with a `main(arguments, options)` that gives the 
 """
 
 import argparse
+import contextlib
 import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tokenloom.pipeline.cli.arguments import build_parsers
@@ -18,8 +19,11 @@ from tokenloom.transforms.core.errors import UsageError, debugging, describe, pr
 
 def main(argv: Sequence[str] | None = None) -> int:
     line = list(sys.argv[1:] if argv is None else argv)
-    # A scheduler ends a job with SIGTERM, which deserves the same clearing up as Ctrl-C.
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _sigterm_as_interrupt():
+        return _run_command(line)
+
+
+def _run_command(line: list[str]) -> int:
     try:
         arguments = _parse(line)
         command = importlib.import_module(f"tokenloom.pipeline.cli.{arguments.module}")
@@ -37,8 +41,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         if debugging():
             raise
         return _fail(describe(error), 2 if isinstance(error, UsageError) else 1, line)
-    finally:
-        signal.signal(signal.SIGTERM, handler)
+
+
+@contextlib.contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """A scheduler ends a job with SIGTERM, which deserves the same clearing up as Ctrl-C."""
+    with contextlib.ExitStack() as restore:
+        # Python allows it only in the main thread.
+        with contextlib.suppress(ValueError):
+            handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            restore.callback(signal.signal, signal.SIGTERM, handler)
+        yield
 
 
 def _parse(line: list[str]) -> argparse.Namespace:

@@ -52,8 +52,14 @@ class Plan:
 
     @property
     def reading(self) -> ReadSettings:
-        spill_folder, limits = self.results.url("spill"), limits_of(self.recipe)
-        return ReadSettings(self.storage, limits, spill_folder, self.rules.task, self.settings_hash)
+        return ReadSettings(
+            self.storage,
+            limits_of(self.recipe),
+            self.results.url("spill"),
+            self.rules.task,
+            self.settings_hash,
+            carried=self.recipe.carry,
+        )
 
 
 def make_plan(recipe: Recipe, inputs: Inputs, workspace: Workspace) -> Plan:

@@ -1,8 +1,12 @@
 import json
 import os
 import pty
+import re
+import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import pytest
 
@@ -10,6 +14,7 @@ import tokenloom
 from tests.models import GPT2
 from tests.pipeline.running import COMMAND, ROOT, command, contents, rows_by_glob, sums, write_jsonl
 from tokenloom.pipeline.cli import main
+from tokenloom.pipeline.cli.arguments import build_parsers
 
 
 @pytest.fixture
@@ -146,3 +151,25 @@ def test_help_imports_nothing_heavy():
     assert "--max-length" in done.stdout
     assert "argparse" in imported
     assert not imported & {"apache_beam", "transformers", "pyarrow", "numpy", "msgspec", "rich"}
+
+
+def test_a_command_runs_off_the_main_thread(run):
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(run, "sums.jsonl").result()[0] == 0
+
+
+def test_the_version_is_the_installed_one(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"tokenloom {version('tokenloom')}\n"
+
+
+def test_help_begins_with_what_most_runs_need_and_its_examples_parse(capsys):
+    with pytest.raises(SystemExit):
+        main(["run", "--help"])
+    options, examples = capsys.readouterr().out.split("examples:\n")
+    flags = re.findall(r"^  (--[a-z-]+)", options, re.MULTILINE)
+    assert flags[:5] == ["--tokenizer", "--output", "--max-length", "--task", "--column"]
+    for example in examples.replace("\\\n", "").splitlines():
+        arguments = build_parsers()[0].parse_args(shlex.split(example)[1:])
+        assert arguments.recipe or (arguments.inputs and arguments.tokenizer and arguments.output)
