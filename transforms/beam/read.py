@@ -8,6 +8,7 @@ import apache_beam as beam
 from tokenloom.transforms import readers
 from tokenloom.transforms.beam.events import Event, announce
 from tokenloom.transforms.beam.steps import LoadedUnit, Spread, of_units, step
+from tokenloom.transforms.columnar.parse import parse, take_plain
 from tokenloom.transforms.core.fingerprints import fingerprint
 from tokenloom.transforms.core.records import RawRecords, Records
 from tokenloom.transforms.core.units import Input, UnitId
@@ -19,10 +20,20 @@ from tokenloom.transforms.storage import join
 
 
 class ReadUnits(beam.PTransform):
-    """Input files to their units: `raw` records, or just the id of a unit that is `reused`."""
+    """Input files to their units: `raw` records, or just the id of a unit that is `reused`.
 
-    def __init__(self, inputs: list[Input], reading: ReadSettings, workers: int | None) -> None:
+    With `as_columns`, a unit's plain records are in its `plain`, which `TokenizeUnits` reads.
+    """
+
+    def __init__(
+        self,
+        inputs: list[Input],
+        reading: ReadSettings,
+        workers: int | None,
+        as_columns: bool = False,
+    ) -> None:
         super().__init__()
+        self._as_columns = as_columns
         self._inputs = inputs
         self._reading = reading
         self._workers = workers
@@ -32,7 +43,7 @@ class ReadUnits(beam.PTransform):
             begin
             | beam.Create(self._inputs)
             | SplitFiles(self._reading, self._workers)
-            | ReadRecords(self._reading)
+            | ReadRecords(self._reading, self._as_columns)
         )
 
 
@@ -69,8 +80,12 @@ class SplitFiles(_ReadingTransform):
 class ReadRecords(_ReadingTransform):
     """Units to `raw` units, or to just their place where they can be `reused`."""
 
+    def __init__(self, reading: ReadSettings, as_columns: bool) -> None:
+        super().__init__(reading)
+        self._as_columns = as_columns
+
     def expand(self, units: beam.PCollection) -> Any:
-        reading = self._reading
+        reading, as_columns = self._reading, self._as_columns
 
         def read(pair: tuple[Input, list[readers.Unit]]) -> Iterator[Any]:
             input, units = pair
@@ -84,9 +99,19 @@ class ReadRecords(_ReadingTransform):
             if key in reading.reusable:
                 yield beam.TaggedOutput("reused", id)
             else:
-                raw = parse_group(contents, numbers) if input.further_files else contents[0].parse()
+                if as_columns and not input.further_files:
+                    plain, raw = parse(contents[0], input, reading.task)
+                else:
+                    raw = (
+                        parse_group(contents, numbers)
+                        if input.further_files
+                        else contents[0].parse()
+                    )
+                    plain, raw = None, shape(raw, input.shaping)
+                    if as_columns:
+                        plain, raw = take_plain(raw, input, reading.task)
                 del contents
-                yield LoadedUnit(id, input, _size(units), raw.line_count, shape(raw, input.shaping))
+                yield LoadedUnit(id, input, _size(units), raw.line_count, raw, plain)
             # Where the later steps are fused with this one, they have run by now.
             announce(Event(bytes_done=_size(units)))
 
@@ -100,7 +125,8 @@ class Normalize(_ReadingTransform):
 
         def to_records(loaded: LoadedUnit[RawRecords]) -> Iterator[LoadedUnit[Records]]:
             input = loaded.input
-            yield loaded.holding(normalize(loaded.content, input.columns, task, input.shaping))
+            records = normalize(loaded.content, input.columns, task, input.shaping)
+            yield loaded.holding(loaded.plain.counted_in(records) if loaded.plain else records)
 
         return of_units(units | step(to_records))
 

@@ -1,12 +1,4 @@
-"""What all of our DoFns share.
-
-The element that flows between the steps: one whole unit.
-
-Beam costs more for an element than tokenizing a row does. And a step that sees all of a unit at
-once is right however a runner fuses, splits or retries its bundles.
-
-Hands small descriptions of large work to the workers.
-"""
+"""What our DoFns share: failing with one line, the unit as an element, and spreading work."""
 
 import heapq
 import pickle
@@ -18,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import apache_beam as beam
 
 from tokenloom.transforms.beam.events import announcing_failure
+from tokenloom.transforms.columnar.records import PlainRecords
 from tokenloom.transforms.core.units import Input, UnitId
 
 
@@ -54,14 +47,22 @@ U = TypeVar("U")
 
 @dataclass(frozen=True)
 class LoadedUnit(Generic[T]):
+    """The element that flows between the steps: one whole unit.
+
+    Beam costs more for an element than tokenizing a row does. And a step that sees all of a unit at
+    once is right however a runner fuses, splits or retries its bundles.
+    """
+
     id: UnitId
     input: Input
     size: int
     line_count: int
     content: T
+    # Records that are not in `content`, since they took the columnar path.
+    plain: PlainRecords | None = None
 
     def holding(self, content: U) -> "LoadedUnit[U]":
-        return LoadedUnit(self.id, self.input, self.size, self.line_count, content)
+        return LoadedUnit(self.id, self.input, self.size, self.line_count, content, self.plain)
 
 
 class _UnitCoder(beam.coders.Coder):

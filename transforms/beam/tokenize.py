@@ -1,7 +1,6 @@
 """The tokenizer DoFn: records in; rows, rejects and statistics out."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -9,17 +8,17 @@ from apache_beam.utils.shared import Shared
 
 from tokenloom.transforms.beam.events import announcing_failure
 from tokenloom.transforms.beam.steps import of_units
+from tokenloom.transforms.columnar.tokenize import tokenize_unit
 from tokenloom.transforms.core.records import Records
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.statistics import Counts, Statistics
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import Storage
 from tokenloom.transforms.tokenize import RecordTokenizer
-from tokenloom.transforms.tokenize.hashes import with_hashes
 
 
 class TokenizeUnits(beam.PTransform):
-    """Parcels of records to `rows` (each with its statistics), `rejects` and `statistics`."""
+    """Units of records to `rows` (each with its statistics), `rejects` and `statistics`."""
 
     def __init__(self, staged: StagedTokenizer, rules: Rules, storage: Storage) -> None:
         super().__init__()
@@ -48,12 +47,14 @@ class _TokenizeFn(beam.DoFn):
     def process(self, unit: Any) -> Iterator[Any]:
         records: Records = unit.content
         with announcing_failure():
-            tokenized = self._tokenizer.tokenize(records)
-            tokenized = replace(tokenized, metadata=with_hashes(tokenized.metadata, records))
+            tokenized = tokenize_unit(self._tokenizer, unit.plain, records)
             statistics = Statistics.of(
                 tokenized.metadata, tokenized.rejects, records.unused_fields, records.counters
             )
-            if statistics.counts.records_read != len(records.values) + len(records.rejects):
+            given = len(records.values) + len(records.rejects)
+            if statistics.counts.records_read != given + (
+                len(unit.plain.lines) if unit.plain else 0
+            ):
                 raise RuntimeError("a record became neither a row nor a reject")
         report_counters(statistics.counts)
         if tokenized.rejects:

@@ -48,6 +48,9 @@ class TextColumn:
     def __len__(self) -> int:
         return len(self.array)
 
+    def __getitem__(self, rows: slice) -> "TextColumn":
+        return TextColumn(self.array[rows], self.marks.take(np.arange(*rows.indices(len(self)))))
+
     @cached_property
     def utf8(self) -> Ragged:
         return utf8_of(self.array)

@@ -12,7 +12,15 @@ from tokenloom.transforms.core.choices import Overflow, Task, TrainOn
 from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
-from tokenloom.transforms.tokenize.batch import Example, MarkedText, Refusals, input_columns
+from tokenloom.transforms.tokenize.batch import (
+    Examples,
+    MarkedText,
+    PlainExamples,
+    Refusals,
+    are_untemplated,
+    input_columns,
+    sides_of,
+)
 from tokenloom.transforms.tokenize.history import HistoryCutter
 from tokenloom.transforms.tokenize.sequences import Sequences, encode_sides, longest
 from tokenloom.transforms.tokenize.texts import TextMarker
@@ -27,20 +35,16 @@ class Answers:
         self._budget = Budget.of(rules)
         self.history = HistoryCutter(codec, self.marker, self._budget)
 
-    def encode(self, examples: Sequence[Example], refusals: Refusals) -> list[Sequences]:
-        count = len(examples[0].drafts)
-        sides = [[example.drafts[side] for example in examples] for side in range(count)]
+    def encode(self, examples: Examples, refusals: Refusals) -> list[Sequences]:
+        sides = sides_of(examples)
         encoded = encode_sides(self._codec, sides)
         for side in encoded:
             # All that is left of such an answer is its EOS.
-            empty = side.lengths - side.prompt < 2
-            empty[empty] = [sides[0][row].rendered is None for row in np.flatnonzero(empty)]
+            empty = (side.lengths - side.prompt < 2) & are_untemplated(sides[0])
             refusals.add(empty, Reason.EMPTY_ANSWER, "The answer has no tokens of its own.")
         return encoded
 
-    def fit(
-        self, examples: Sequence[Example], whole: list[Sequences], refusals: Refusals
-    ) -> list[Cut]:
+    def fit(self, examples: Examples, whole: list[Sequences], refusals: Refusals) -> list[Cut]:
         """No row of the result is too long, but for those that are refused."""
         refusals.add_overflow(longest(whole), self._rules)
         sides = self._without_old_turns(examples, whole, refusals)
@@ -68,18 +72,20 @@ class Answers:
             )
         return cuts
 
-    def _stop_of(
-        self, examples: Sequence[Example], side: int
-    ) -> Callable[[int], Sequence[int]] | None:
+    def _stop_of(self, examples: Examples, side: int) -> Callable[[int], Sequence[int]] | None:
         def stop_of(row: int) -> Sequence[int]:
+            if isinstance(examples, PlainExamples):
+                return self._codec.eos
             rendered = examples[row].drafts[side].rendered
             return self._codec.stop_ids(rendered.stop) if rendered else self._codec.eos
 
         return stop_of if self._rules.overflow is Overflow.TERMINATE else None
 
     def _without_old_turns(
-        self, examples: Sequence[Example], whole: list[Sequences], refusals: Refusals
+        self, examples: Examples, whole: list[Sequences], refusals: Refusals
     ) -> list[Sequences]:
+        if isinstance(examples, PlainExamples):
+            return whole
         chats: dict[int, Sequence[MarkedText]] = {
             row: examples[row].drafts
             for row in np.flatnonzero(longest(whole) > self._budget.max_length).tolist()

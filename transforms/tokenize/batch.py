@@ -15,6 +15,7 @@ from tokenloom.transforms.core.ragged import Flags, Ints, Ragged
 from tokenloom.transforms.core.records import Conversation
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.encoders.column import TextColumn
 from tokenloom.transforms.encoders.encoder import Encoded
 from tokenloom.transforms.encoders.loading import TextEncoder
 
@@ -40,6 +41,39 @@ class Example(msgspec.Struct, gc=False):
 
     drafts: tuple[MarkedText, ...]
     label: int | None = None
+
+
+@dataclass(frozen=True)
+class PlainExamples:
+    """Examples of plain text with no control string, as columns and not as objects."""
+
+    # A column for each of an example's drafts.
+    sides: Sequence[TextColumn]
+    lines: Ints
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: slice) -> "PlainExamples":
+        return PlainExamples([side[rows] for side in self.sides], self.lines[rows])
+
+
+# The tasks sft, preference and text take both forms.
+Examples = Sequence[Example] | PlainExamples
+Drafts = Sequence[MarkedText] | TextColumn
+
+
+def sides_of(examples: Examples) -> Sequence[Drafts]:
+    """The first draft of every example, then the second, and so on."""
+    if isinstance(examples, PlainExamples):
+        return examples.sides
+    return list(zip(*(example.drafts for example in examples), strict=True))
+
+
+def are_untemplated(drafts: Drafts) -> Flags:
+    if isinstance(drafts, TextColumn):
+        return np.ones(len(drafts), bool)
+    return np.array([draft.rendered is None for draft in drafts])
 
 
 class Refusals(dict[int, Rejected]):
@@ -74,10 +108,13 @@ class RowMaker(Protocol):
     def draft(self, record: Any) -> Sequence[Example]:
         """Takes the task's own kind of record. Raises Rejected."""
 
-    def build(self, examples: Sequence[Example]) -> Built: ...
+    def build(self, examples: Any) -> Built:
+        """Takes a sequence of what `draft` gave, or `PlainExamples`. Raises EncodeError."""
 
 
-def encode(codec: TextEncoder, drafts: Sequence[MarkedText]) -> Encoded:
+def encode(codec: TextEncoder, drafts: Drafts) -> Encoded:
+    if isinstance(drafts, TextColumn):
+        return codec.encoder.encode_column(drafts)
     return codec.encode(
         [draft.text for draft in drafts],
         [draft.marks for draft in drafts],

@@ -1,12 +1,13 @@
-"""What the work across rows needs to know of the record behind each row."""
+"""Hashes of each row's record and prompt, by which rows are deduplicated, split and compared."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import xxhash
 
+from tokenloom.transforms.core.ragged import Array
 from tokenloom.transforms.core.records import (
     Completion,
     Conversation,
@@ -25,13 +26,25 @@ PROMPT_HASH = "prompt_hash"
 
 def with_hashes(metadata: pa.Table, records: Records) -> pa.Table:
     """The metadata, and hashes of each row's uncut record and of its prompt."""
-    prompts = map(xxhash.xxh3_64_digest, map(str.encode, map(prompt_of, records.values)))
-    whole = np.frombuffer(_digests(records.values), ">u8")
-    columns = (whole[0::2], whole[1::2], np.frombuffer(b"".join(prompts), ">u8"))
-    owners = metadata["record"].to_numpy()
-    for name, column in zip((*RECORD_HASH, PROMPT_HASH), columns, strict=True):
-        metadata = metadata.append_column(name, pa.array(column.astype(np.uint64)[owners]))
+    return with_hash_columns(metadata, hash_records(records.values))
+
+
+def with_hash_columns(metadata: pa.Table, hashes: Array) -> pa.Table:
+    of_rows = hashes[metadata["record"].to_numpy()].T
+    for name, column in zip((*RECORD_HASH, PROMPT_HASH), of_rows, strict=True):
+        metadata = metadata.append_column(name, pa.array(np.ascontiguousarray(column)))
     return metadata
+
+
+def hash_records(records: Sequence[Record]) -> Array:
+    return hash_bytes(map(_packed, records), map(str.encode, map(prompt_of, records)))
+
+
+def hash_bytes(records: Iterable[bytes], prompts: Iterable[bytes]) -> Array:
+    """For each record, the two halves of its hash and then the hash of its prompt."""
+    whole = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, records)), ">u8")
+    asked = np.frombuffer(b"".join(map(xxhash.xxh3_64_digest, prompts)), ">u8")
+    return np.column_stack([whole.reshape(-1, 2), asked]).astype(np.uint64)
 
 
 def prompt_of(record: Record) -> str:
@@ -62,14 +75,7 @@ def prompt_of(record: Record) -> str:
     return record.text.strip()
 
 
-def _digests(records: Sequence[Record]) -> bytes:
-    try:
-        return b"".join(map(xxhash.xxh3_128_digest, map(msgspec.msgpack.Encoder().encode, records)))
-    except (OverflowError, TypeError):
-        return b"".join(xxhash.xxh3_128_digest(_any_bytes(record)) for record in records)
-
-
-def _any_bytes(record: Record) -> bytes:
+def _packed(record: Record) -> bytes:
     """A tool's arguments can hold what MessagePack cannot, such as an integer of 30 digits."""
     try:
         return msgspec.msgpack.encode(record)

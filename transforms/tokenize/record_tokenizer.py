@@ -1,9 +1,9 @@
 """Tokenizes the records of a unit, batch by batch, so that each is in a row or in a reject."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from tokenloom.transforms.encoders.encoder import EncodeError, Mismatch, Unsuppo
 from tokenloom.transforms.encoders.loading import TextEncoder, load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import Storage
-from tokenloom.transforms.tokenize.batch import Built, Example
+from tokenloom.transforms.tokenize.batch import Built, Example, Examples, PlainExamples
 from tokenloom.transforms.tokenize.tasks import row_maker
 from tokenloom.transforms.tokenize.tasks.schema import row_schema
 
@@ -31,6 +31,7 @@ BATCH_CHARACTERS = 1 << 20
 
 class RecordTokenizer:
     def __init__(self, staged: StagedTokenizer, rules: Rules, storage: Storage) -> None:
+        self.staged, self.rules = staged, rules
         encoders = load_encoders(staged, storage)
         self._reference = _Batcher(TextEncoder(staged, encoders, encoders.reference), rules)
         self._fast = None
@@ -39,13 +40,16 @@ class RecordTokenizer:
                 audited = AuditedEncoder(encoders.fast, encoders.reference)
                 self._fast = _Batcher(TextEncoder(staged, encoders, audited), rules)
 
-    def tokenize(self, records: Records) -> Tokenized:
-        """The result's rejects include those that `records` came with."""
+    def tokenize(self, records: Records, plain: PlainExamples | None = None) -> Tokenized:
+        """The result's rejects include those that `records` came with.
+
+        The `plain` examples count as records that follow them.
+        """
         if self._fast is None:
-            return self._reference.tokenize(records)
+            return self._reference.tokenize(records, plain)
         with contextlib.suppress(Mismatch):
-            return self._fast.tokenize(records)
-        return replace(self._reference.tokenize(records), redone=True)
+            return self._fast.tokenize(records, plain)
+        return replace(self._reference.tokenize(records, plain), redone=True)
 
 
 def tokenize_with(codec: TextEncoder, rules: Rules, records: Records) -> Tokenized:
@@ -53,16 +57,17 @@ def tokenize_with(codec: TextEncoder, rules: Rules, records: Records) -> Tokeniz
     return _Batcher(codec, rules).tokenize(records)
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Batch:
-    # Each record's position in the unit, and its examples.
-    records: list[int] = field(default_factory=list)
-    examples: list[Sequence[Example]] = field(default_factory=list)
+    examples: Examples
+    # For each example, its record's position in the unit.
+    owners: Ints
 
     def halves(self) -> Iterator["_Batch"]:
-        middle = len(self.records) // 2
+        records = np.unique(self.owners)
+        middle = int(np.searchsorted(self.owners, records[len(records) // 2]))
         for half in slice(middle), slice(middle, None):
-            yield _Batch(self.records[half], self.examples[half])
+            yield _Batch(self.examples[half], self.owners[half])
 
 
 class _Batcher:
@@ -71,14 +76,13 @@ class _Batcher:
         self._schema = row_schema(codec.staged, rules)
         self._encoder_name = codec.encoder.name
 
-    def tokenize(self, records: Records) -> Tokenized:
+    def tokenize(self, records: Records, plain: PlainExamples | None = None) -> Tokenized:
         refused: dict[int, Reject] = {}
-        lines = ints(records.lines)
-        parts = [
-            part
-            for batch in self._batches(records, refused)
-            for part in self._build(batch, lines, refused)
-        ]
+        lines, batches = ints(records.lines), self._batches(records, refused)
+        if plain:
+            batches = chain(batches, _plain_batches(plain, first=len(lines)))
+            lines = np.concatenate([lines, plain.lines])
+        parts = [part for batch in batches for part in self._build(batch, lines, refused)]
         rejects = [*records.rejects, *(refused[record] for record in sorted(refused))]
         return Tokenized(
             rows=pa.Table.from_batches([rows for rows, _ in parts], self._schema),
@@ -88,40 +92,40 @@ class _Batcher:
         )
 
     def _batches(self, records: Records, refused: dict[int, Reject]) -> Iterator[_Batch]:
-        batch, size, draft = _Batch(), 0, self._maker.draft
+        examples: list[Example] = []
+        owners: list[int] = []
+        size, draft = 0, self._maker.draft
         for position, record in enumerate(records.values):
             try:
-                examples = draft(record)
+                drafted = draft(record)
             except Rejected as rejected:
                 refused[position] = rejected.at(records.lines[position])
                 continue
-            batch.records.append(position)
-            batch.examples.append(examples)
-            for example in examples:
+            for example in drafted:
+                examples.append(example)
+                owners.append(position)
                 for each in example.drafts:
                     size += len(each.text)
             if size >= BATCH_CHARACTERS:
-                yield batch
-                batch, size = _Batch(), 0
-        if batch.records:
-            yield batch
+                yield _Batch(examples, ints(owners))
+                examples, owners, size = [], [], 0
+        if examples:
+            yield _Batch(examples, ints(owners))
 
     def _build(
         self, batch: _Batch, lines: Ints, refused: dict[int, Reject]
     ) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
-        examples = list(chain.from_iterable(batch.examples))
+        examples, owners = batch.examples, batch.owners
         try:
             built = self._maker.build(examples)
         except EncodeError as error:
-            if len(batch.records) > 1:
+            if (record := int(owners[0])) != owners[-1]:
                 for half in batch.halves():
                     yield from self._build(half, lines, refused)
                 return
-            (record,) = batch.records
             detail = f"The tokenizer cannot encode it: {printable(str(error)[:200])}"
             refused[record] = Reject(int(lines[record]), Reason.INVALID_TEXT, detail)
             return
-        owners = np.repeat(batch.records, ints(map(len, batch.examples)))
         for example, rejected in sorted(built.refusals.items()):
             record = int(owners[example])
             refused.setdefault(record, rejected.at(int(lines[record])))
@@ -134,9 +138,18 @@ class _Batcher:
         yield rows, metadata
 
 
-def _metadata(built: Built, examples: list[Example], owners: Ints, lines: Ints) -> pa.RecordBatch:
+def _plain_batches(plain: PlainExamples, first: int) -> Iterator[_Batch]:
+    offsets = sum(side.utf8.offsets for side in plain.sides)
+    starts = np.searchsorted(offsets, range(0, np.max(offsets), BATCH_CHARACTERS))
+    for start, stop in pairwise(np.union1d(starts, len(plain)).tolist()):
+        yield _Batch(plain[start:stop], np.arange(start, stop) + first)
+
+
+def _metadata(built: Built, examples: Examples, owners: Ints, lines: Ints) -> pa.RecordBatch:
     control, templated, twice = np.zeros((3, len(examples)), bool)
-    for position, example in enumerate(examples):
+    labels: list[int | None] = [None] * len(examples)
+    for position, example in enumerate(() if isinstance(examples, PlainExamples) else examples):
+        labels[position] = example.label
         for draft in example.drafts:
             if draft.has_control_strings:
                 control[position] = True
@@ -150,13 +163,13 @@ def _metadata(built: Built, examples: list[Example], owners: Ints, lines: Ints) 
         "control_strings": control,
         "templated": templated,
         "templated_twice": twice,
-        "label": pa.array([example.label for example in examples], pa.int64()),
+        "label": pa.array(labels, pa.int64()),
     }
     if built.examples is not None:
         of_examples = {name: column.take(built.examples) for name, column in of_examples.items()}
     columns = built.metadata | of_examples
     never = np.zeros(len(columns["record"]), bool)
     return pa.record_batch(
-        [pa.array(columns.get(fact.name, never)).cast(fact.type) for fact in ROW_METADATA],
+        [pa.array(columns.get(it.name, never)).cast(it.type) for it in ROW_METADATA],
         ROW_METADATA,
     )

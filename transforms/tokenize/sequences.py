@@ -1,7 +1,4 @@
-"""Drafts as tokens: which are trained, where the prompt ends, and which part of it may be cut.
-
-For the tasks whose texts get the tokenizer's own special tokens, at both ends.
-"""
+"""Drafts as tokens: which are trained, where the prompt ends, and which part of it may be cut."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +9,7 @@ from tokenloom.transforms.core.ragged import Flags, Ints, Ragged, repeated, side
 from tokenloom.transforms.core.rules import IGNORED
 from tokenloom.transforms.encoders.encoder import Encoded
 from tokenloom.transforms.encoders.loading import TextEncoder
-from tokenloom.transforms.tokenize.batch import MarkedText, encode
+from tokenloom.transforms.tokenize.batch import Drafts, are_untemplated, encode
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class Sequences:
         )
 
 
-def encode_sides(codec: TextEncoder, sides: Sequence[Sequence[MarkedText]]) -> list[Sequences]:
+def encode_sides(codec: TextEncoder, sides: Sequence[Drafts]) -> list[Sequences]:
     """One side, or the two of a pair, which get the same prompt."""
     encoded = [_encode_side(codec, drafts) for drafts in sides]
     if len(encoded) == 1:
@@ -72,10 +69,10 @@ def add_opening(codec: TextEncoder, ids: Ragged, where: Flags) -> Ragged:
     return repeated(opening, where & ~ids.matches(0, opening))
 
 
-def _encode_side(codec: TextEncoder, drafts: Sequence[MarkedText]) -> Sequences:
+def _encode_side(codec: TextEncoder, drafts: Drafts) -> Sequences:
     encoded = encode(codec, drafts)
     # A template writes its own special tokens. Plain text gets them here.
-    plain = np.array([draft.rendered is None for draft in drafts])
+    plain = are_untemplated(drafts)
     opening = add_opening(codec, encoded.ids, plain)
     ids = side_by_side(opening, encoded.ids, repeated(codec.eos, plain))
 

@@ -1,7 +1,4 @@
-"""How the max length is shared out. Every function works on whole columns of lengths.
-
-Cuts sequences to the lengths that the budget gave them.
-"""
+"""Shares the max length between prompt and answer, and cuts rows to fit, a batch at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -72,3 +72,10 @@ def test_a_long_document_is_left_out_on_request():
     )
     assert reasons(result) == [(1, "too_long")]
     assert result.rows["input_ids"].to_pylist() == [[64, 50256]]
+
+
+def test_a_number_must_be_one_of_the_named_classes():
+    records = [{"text": "A plum", "label": label} for label in (1, -1, 2)]
+    result = tokenize(BERT, "classify", records, labels=("ham", "spam"))
+    assert reasons(result) == [(2, "invalid_label"), (3, "invalid_label")]
+    assert "--where" in result.rejects[0].detail

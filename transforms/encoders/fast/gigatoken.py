@@ -41,8 +41,8 @@ class Gigatoken(SizedEncoder):
         # Metaspace adds no space to a text that begins with one. Prepend does.
         self._prepends = _PREPEND in normalizers(config)
         schemes = {step.get("prepend_scheme") for step in pre_tokenizers(config)}
-        self._after_added = self._prepends or "always" in schemes
-        self._at_start = self._after_added or "first" in schemes
+        self._at_start = self._prepends or bool(schemes & {"first", "always"})
+        self._after_added = bool(added) and (self._prepends or "always" in schemes)
         try:
             import gigatoken
 

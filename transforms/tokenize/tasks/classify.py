@@ -71,6 +71,15 @@ class Classify:
             if label in self._classes:
                 return self._classes[label]
             detail = f'The label "{printable(label[:80])}" is none of the known classes.'
+        elif self._classes and label not in range(len(self._rules.labels)):
+            detail = (
+                f"The label is not between 0 and {len(self._rules.labels) - 1}, the named classes."
+            )
+            if label == -1:
+                detail = (
+                    "The label is -1, which marks a record without one. Leave such records out "
+                    'with --where "label >= 0".'
+                )
         elif -(2**63) <= label < 2**63:
             return int(label)
         else:

@@ -11,7 +11,14 @@ from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
 from tokenloom.transforms.tokenize.answers import Answers, answer_metadata, labelled_columns
-from tokenloom.transforms.tokenize.batch import Built, Example, MarkedText, Refusals, input_columns
+from tokenloom.transforms.tokenize.batch import (
+    Built,
+    Example,
+    Examples,
+    MarkedText,
+    Refusals,
+    input_columns,
+)
 from tokenloom.transforms.tokenize.sequences import Sequences
 from tokenloom.transforms.tokenize.texts import TextMarker
 
@@ -25,7 +32,7 @@ class Preference:
         pairs = record.pairs if isinstance(record, Ranking) else (record,)
         return [Example(draft_pair(self._answers.marker, pair)) for pair in pairs]
 
-    def build(self, examples: Sequence[Example]) -> Built:
+    def build(self, examples: Examples) -> Built:
         refusals = Refusals()
         whole = self._answers.encode(examples, refusals)
         refusals.add(

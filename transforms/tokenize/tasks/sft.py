@@ -12,7 +12,7 @@ from tokenloom.transforms.core.records import Completion, Conversation, Judged
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
 from tokenloom.transforms.tokenize.answers import Answers, answer_metadata, labelled_columns
-from tokenloom.transforms.tokenize.batch import Built, Example, Refusals
+from tokenloom.transforms.tokenize.batch import Built, Example, Examples, PlainExamples, Refusals
 from tokenloom.transforms.tokenize.texts import TextMarker
 
 
@@ -28,7 +28,7 @@ class Sft:
             return (Example((self._marker.completion(record),)),)
         return [Example((draft,)) for draft in self._answers.history.drafts(record)]
 
-    def build(self, examples: Sequence[Example]) -> Built:
+    def build(self, examples: Examples) -> Built:
         refusals = Refusals()
         whole = self._answers.encode(examples, refusals)
         (kept,) = self._answers.fit(examples, whole, refusals)
@@ -36,10 +36,11 @@ class Sft:
             everything = np.ones_like(kept.sequences.trained)
             kept = replace(kept, sequences=replace(kept.sequences, trained=everything))
         metadata = answer_metadata(self._codec, whole, [kept])
-        omitted = ints(example.drafts[0].omitted_tokens for example in examples)
-        for name in "length_before", "prompt_before":
-            metadata[name] = metadata[name] + omitted
-        metadata["truncated"] |= omitted > 0
+        if not isinstance(examples, PlainExamples):
+            omitted = ints(example.drafts[0].omitted_tokens for example in examples)
+            for name in "length_before", "prompt_before":
+                metadata[name] = metadata[name] + omitted
+            metadata["truncated"] |= omitted > 0
         return Built(labelled_columns(kept.sequences), metadata, refusals)
 
 

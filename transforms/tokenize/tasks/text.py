@@ -9,7 +9,15 @@ from tokenloom.transforms.core.records import Document
 from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
-from tokenloom.transforms.tokenize.batch import Built, Example, Refusals, encode, input_columns
+from tokenloom.transforms.tokenize.batch import (
+    Built,
+    Example,
+    Examples,
+    Refusals,
+    encode,
+    input_columns,
+    sides_of,
+)
 from tokenloom.transforms.tokenize.sequences import add_opening
 from tokenloom.transforms.tokenize.texts import TextMarker
 from tokenloom.transforms.tokenize.truncation import Budget
@@ -24,8 +32,8 @@ class Text:
     def draft(self, record: Document) -> Sequence[Example]:
         return (Example((self._marker.unterminated("", record.text),)),)
 
-    def build(self, examples: Sequence[Example]) -> Built:
-        body = encode(self._codec, [example.drafts[0] for example in examples]).ids
+    def build(self, examples: Examples) -> Built:
+        body = encode(self._codec, sides_of(examples)[0]).ids
         every = np.ones(len(body), bool)
         opening = add_opening(self._codec, body, every)
         documents = side_by_side(opening, body, repeated(self._codec.eos, every))

@@ -1,0 +1,134 @@
+"""Which records are plain, and the columns that hold them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.ragged import Flags, Ints
+from tokenloom.transforms.core.records import (
+    Completion,
+    Document,
+    Pair,
+    RawRecords,
+    Record,
+    Records,
+)
+from tokenloom.transforms.core.units import Input
+from tokenloom.transforms.normalize import is_read, normalize
+from tokenloom.transforms.normalize.messages import holds_messages
+from tokenloom.transforms.normalize.normalizer import RecordReader
+
+# The roles of a plain record's texts.
+ROLES = {
+    Task.SFT: ("prompt", "completion"),
+    Task.PREFERENCE: ("prompt", "chosen", "rejected"),
+    Task.TEXT: ("text",),
+}
+# msgspec takes no name that JSON spells with an escape.
+_USUAL_NAME = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]+')
+# What `str.isspace` accepts.
+WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+
+
+def record_of(*texts: str) -> Record:
+    """The canonical record with these texts, in the order of `ROLES`."""
+    if len(texts) == 1:
+        return Document(*texts)
+    sides = [Completion(texts[0], answer) for answer in texts[1:]]
+    return Pair(*sides) if len(sides) == 2 else sides[0]
+
+
+@dataclass(frozen=True)
+class PlainLayout:
+    """The fields of a unit's plain records, as `normalize` read one of them."""
+
+    # Those that hold the texts, in the order of `ROLES`.
+    texts: tuple[str, ...]
+    # Those that may hold any number, string or flag, since nothing reads them.
+    unread: tuple[str, ...]
+    # Those that would be read if they had a value, such as "system".
+    null: tuple[str, ...]
+    # What each such record adds to the statistics.
+    unused_fields: frozenset[str]
+    counters: dict[str, int]
+
+    @staticmethod
+    def find(sample: list[dict[str, Any]], input: Input, task: Task) -> "PlainLayout | None":
+        """That of the first plain record among those with the most common fields."""
+        counts = Counter(map(frozenset, sample))
+        usual = sorted(sample, key=lambda record: -counts[frozenset(record)])
+        return next(filter(None, (_layout_of(record, input, task) for record in usual)), None)
+
+
+def _layout_of(record: dict[str, Any], input: Input, task: Task) -> PlainLayout | None:
+    if not all(isinstance(name, str) and _USUAL_NAME.fullmatch(name) for name in record):
+        return None
+    read = normalize(RawRecords([record], [1], [], 1), input.columns, task, input.shaping)
+    if not read.values:
+        return None
+    fields = RecordReader(input.columns, task, input.shaping).read(record)[1].fields
+    names = tuple(getattr(fields, role) for role in ROLES[task])
+    texts: list[Any] = [record.get(name) if name else None for name in names]
+    if set(map(type, texts)) != {str} or read.values != [record_of(*texts)]:
+        return None
+    # These have had their turn.
+    shaping = replace(input.shaping, map=None, where=None, set=())
+    others = [name for name in record if name not in names]
+    null = tuple(name for name in others if is_read(name, input.columns, shaping))
+    if any(record[name] is not None for name in null) or len(set(names)) < len(names):
+        return None
+    if any(isinstance(value, dict | list) for value in record.values()):
+        return None
+    unread = tuple(name for name in others if name not in null)
+    return PlainLayout(names, unread, null, read.unused_fields, read.counters)
+
+
+def are_plain(texts: Sequence[pa.LargeStringArray]) -> Flags:
+    """The rows in which no text is null or blank, or is messages that were stored as JSON."""
+    plain = np.ones(len(texts[0]), bool)
+    for column in texts:
+        usual = matching(column, f"^[{WHITESPACE}]*[^[{{{WHITESPACE}]")
+        doubtful = np.flatnonzero(plain & ~usual)
+        plain[doubtful] = [
+            bool(text and not text.isspace() and not holds_messages(text))
+            for text in column.take(doubtful).to_pylist()
+        ]
+    return plain
+
+
+def matching(texts: pa.LargeStringArray, pattern: str) -> Flags:
+    found: Flags = pc.match_substring_regex(texts, pattern).fill_null(False).to_numpy(False)
+    return found
+
+
+@dataclass(frozen=True)
+class PlainRecords:
+    layout: PlainLayout
+    # A column for each of `layout.texts`.
+    texts: Sequence[pa.LargeStringArray]
+    # No other record is on any of these lines.
+    lines: Ints
+
+    def filter(self, keep: Flags) -> "PlainRecords":
+        if keep.all():
+            return self
+        return PlainRecords(self.layout, [it.filter(keep) for it in self.texts], self.lines[keep])
+
+    def __iter__(self) -> Iterator[Record]:
+        return map(record_of, *(column.to_pylist() for column in self.texts))
+
+    def counted_in(self, others: Records) -> Records:
+        """The other records of the unit, with the unused fields and the counters of all."""
+        counters = Counter({code: n * len(self.lines) for code, n in self.layout.counters.items()})
+        return replace(
+            others,
+            unused_fields=others.unused_fields | self.layout.unused_fields,
+            counters=dict(counters + Counter(others.counters)),
+        )
