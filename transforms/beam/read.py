@@ -1,6 +1,7 @@
 """From input files to the canonical records of each unit."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
@@ -12,7 +13,8 @@ from tokenloom.transforms.columnar.parse import parse, take_plain
 from tokenloom.transforms.core.fingerprints import fingerprint
 from tokenloom.transforms.core.records import RawRecords, Records
 from tokenloom.transforms.core.units import Input, UnitId
-from tokenloom.transforms.normalize import normalize
+from tokenloom.transforms.normalize import is_read, normalize
+from tokenloom.transforms.normalize.values import fold
 from tokenloom.transforms.readers.settings import ReadSettings
 from tokenloom.transforms.readers.small_files import parse_group
 from tokenloom.transforms.shaping import shape
@@ -65,10 +67,11 @@ class SplitFiles(_ReadingTransform):
 
         def split(input: Input) -> Iterator[tuple[Input, list[readers.Unit]]]:
             spill = join(reading.spill_folder, str(input.position))
+            uses = partial(_is_used, input, reading.carried)
             units = (
                 unit
                 for file in input.files
-                for unit in readers.split(file, reading.storage, spill, reading.limits)
+                for unit in readers.split(file, reading.storage, spill, reading.limits, uses)
             )
             for together in [list(units)] if input.further_files else ([unit] for unit in units):
                 announce(Event(bytes_found=_size(together)))
@@ -129,6 +132,12 @@ class Normalize(_ReadingTransform):
             yield loaded.holding(loaded.plain.counted_in(records) if loaded.plain else records)
 
         return of_units(units | step(to_records))
+
+
+def _is_used(input: Input, carried: tuple[str, ...], name: str, has_keys: bool) -> bool:
+    """Whether a column of Parquet or Arrow has to be read."""
+    is_carried = any(f"{fold(path)}.".startswith(f"{fold(name)}.") for path in carried)
+    return is_carried or is_read(name, input.columns, input.shaping, has_keys)
 
 
 def _size(units: list[readers.Unit]) -> int:

@@ -1,18 +1,23 @@
 """SentencePiece BPE with byte fallback (Llama 2, Mistral, Gemma), through gigatoken."""
 
 import re
+import threading
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.transforms.core.ragged import Array, Flags, Ragged
+from tokenloom.transforms.core.ragged import Array, Flags, Ragged, ints, offsets_of
 from tokenloom.transforms.encoders.column import TextColumn, utf8_of
 from tokenloom.transforms.encoders.encoder import EncodeError, Unsupported, native_call
 from tokenloom.transforms.encoders.fast.config import Config, normalizers, pre_tokenizers
 from tokenloom.transforms.encoders.fast.sized import SizedEncoder
 from tokenloom.transforms.encoders.literal import any_of
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
+
+# In bytes of text. The library's cache of words has no bound, and this is the way to empty it.
+_RELOAD_AFTER = 1 << 27
 
 _SPACE = "▁"
 _BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
@@ -43,24 +48,31 @@ class Gigatoken(SizedEncoder):
         schemes = {step.get("prepend_scheme") for step in pre_tokenizers(config)}
         self._at_start = self._prepends or bool(schemes & {"first", "always"})
         self._after_added = bool(added) and (self._prepends or "always" in schemes)
+        self._backend = msgspec.json.encode(config)
+        self._lock = threading.Lock()
         try:
-            import gigatoken
-
             with native_call():
-                self._tokenizer = gigatoken.Tokenizer.from_json(msgspec.json.encode(config))
-        except ImportError as error:
-            raise Unsupported("gigatoken is not installed") from error
+                self._load()
         except EncodeError as error:
+            if isinstance(error.__cause__, ImportError):
+                raise Unsupported("gigatoken is not installed") from error
             raise Unsupported(f"gigatoken cannot load this tokenizer ({error})") from error
 
-    def call_library(self, texts: TextColumn) -> Ragged:
-        import awkward as ak
+    def _load(self) -> None:
+        import gigatoken
 
-        data = ak.contents.NumpyArray(texts.utf8.values, parameters={"__array__": "char"})
-        offsets = ak.index.Index64(texts.utf8.offsets)
-        strings = ak.contents.ListOffsetArray(offsets, data, parameters={"__array__": "string"})
-        ids = self._tokenizer.encode_batch(ak.Array(strings), parallel=False).layout
-        return Ragged(ids.content.data.view(np.int32), ids.offsets.data)
+        self._tokenizer, self._bytes_seen = gigatoken.Tokenizer.from_json(self._backend), 0
+
+    def call_library(self, texts: TextColumn) -> Ragged:
+        """Text by text is three times as fast as a batch, which forgets its words each time."""
+        with self._lock:
+            if self._bytes_seen > _RELOAD_AFTER:
+                self._load()
+            self._bytes_seen += len(texts.utf8.values)
+            utf8 = texts.array.view(pa.large_binary()).to_numpy(False)
+            rows = list(map(self._tokenizer.backend.encode, utf8))
+        ids = np.concatenate([np.zeros(0, np.uint32), *rows]).view(np.int32)
+        return Ragged(ids, offsets_of(ints(map(len, rows))))
 
     def known_to_differ(self, texts: TextColumn) -> Flags:
         """In a text, the sign that stands for a space has three bytes and not one."""
