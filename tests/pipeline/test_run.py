@@ -235,5 +235,5 @@ def test_the_names_of_a_class_label_are_kept_with_their_ids(tmp_path):
     assert result.manifest["labels"] == {"spam": 0, "ham": 1, "eggs": 2}
     assert [row["labels"] for row in rows_by_glob(tmp_path / "out")] == [1, 0, 1]
     assert result.stats["rejected"] == {"invalid_label": 1}
-    with pytest.raises(tokenloom.TokenloomError, match=r""spam" in .*a\.parquet, but "ham""):
+    with pytest.raises(tokenloom.TokenloomError, match=r'"spam" in .*a\.parquet, but "ham"'):
         tokenloom.run([*inputs, save("b.parquet", ["ham", "spam"], [0])], **options)

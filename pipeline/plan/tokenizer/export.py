@@ -37,9 +37,11 @@ def export(request: ExportRequest) -> StagedTokenizer:
     pad_is_eos = tokenizer.pad_token is None and tokenizer.eos_token is not None
     if pad_is_eos:
         tokenizer.pad_token = tokenizer.eos_token
-    built_in = not (request.chat_template or tokenizer.chat_template)
+    fitted = _fitted(request.built_in_template, tokenizer)
+    # The tokenizer/ of an earlier output has the built-in template as its own.
+    built_in = not request.chat_template and (tokenizer.chat_template or fitted) == fitted
     if built_in:
-        tokenizer.chat_template = _fitted(request.built_in_template, tokenizer)
+        tokenizer.chat_template = fitted
     elif request.chat_template:
         tokenizer.chat_template = request.chat_template
     _save(tokenizer, Path(request.folder))

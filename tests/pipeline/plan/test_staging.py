@@ -104,6 +104,10 @@ def test_the_hub_is_asked_again_once_its_answer_is_old(exports, monkeypatch):
     assert [commit(), commit()] == ["b", "b"]
 
 
+def test_the_built_in_template_is_known_again_in_a_saved_tokenizer(exports, folder):
+    assert stage(stage(folder).folder).template_is_built_in
+
+
 def test_no_padding_or_truncation_is_left_on(exports, folder):
     staged = stage(folder)
     assert backend_of(staged).encode("a b a b").ids == [2, 3, 2, 3]
