@@ -82,8 +82,8 @@ def test_a_map_file_runs_on_workers_and_an_edit_redoes_the_work(quiz, tmp_path, 
     (failed,) = (it for it in rejects(tmp_path / "out") if it["reason"] != "filtered")
     assert (failed["line"], failed["reason"]) == (121, "map_error")
     assert "fix.py, line 7: ValueError: no such quiz" in failed["detail"]
-    assert not run(quiz, tmp_path, **options).changed
     assert capsys.readouterr().out == ""
+    assert run(quiz, tmp_path, **options).units_reused == 1
     file.write_text(MAP_FILE.replace("11", "10"))
     assert run(quiz, tmp_path, **options).units_reused == 0
 
