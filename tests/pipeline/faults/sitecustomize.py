@@ -1,5 +1,8 @@
 """On the PYTHONPATH of a run, this strikes at the Nth change that any of its processes makes under
-a folder. FAULT is "FOLDER:LOG:N:WHAT", and WHAT is kill, kill-driver, full, interrupt or hang."""
+a folder. FAULT is "FOLDER:LOG:N:WHAT", and WHAT is kill, kill-driver, full, interrupt or hang.
+
+The log gets a letter for each change: d in the driver and w in a worker, capital for a write.
+"""
 
 import errno
 import os
@@ -19,7 +22,8 @@ def strike(event, arguments):
     if not path.startswith(folder) or (what == "full" and not writes):
         return
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    os.write(descriptor, b"d" if os.getpid() == driver else b"w")
+    letter = b"d" if os.getpid() == driver else b"w"
+    os.write(descriptor, letter.upper() if writes else letter)
     count = os.lseek(descriptor, 0, os.SEEK_CUR)
     os.close(descriptor)
     if what == "full" and count >= int(nth):

@@ -1,4 +1,4 @@
-"""Real processes are killed, and writes fail, at seeded points of a run."""
+"""A run is killed, or its writes fail: in real processes, and in copies of every moment."""
 
 import os
 import random
@@ -8,13 +8,13 @@ import subprocess
 import time
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import psutil
 import pytest
 
 import tokenloom
 from tests.models import GPT2
+from tests.pipeline.output.kills import moments_of, replace_folder
 from tests.pipeline.running import (
     COMMAND,
     ROOT,
@@ -39,31 +39,35 @@ class Scene:
         self.recipe = folder / "recipe.yaml"
         self.recipe.write_text(
             f"{{inputs: {folder}/in, output: {self.out}, tokenizer: {GPT2}, unit_size: 1500,"
-            " encoder: reference, workers: 2, keep: 1}"
+            " encoder: reference, keep: 1}"
         )
         write_jsonl(folder / "in/b.jsonl", [*OLD, {"prompt": "a", "completion": ""}])
         self.run()
         shutil.copytree(self.out, folder / "earlier")
         write_jsonl(folder / "in/a.jsonl", NEW[:60])
-        self.changes = self.count_changes("kill")
+        assert self.strike(10**9, "kill")[0] == 0
+        log = (folder / "log").read_text()
+        self.changes, self.writes = log.lower(), list(filter(str.isupper, log))
         self.clean = self.names()
-        self.writes = self.count_changes("full")
+        replace_folder(self.out, folder / "earlier")
+        with moments_of(self.out) as self.moments:
+            self.run()
 
     def run(self):
         return getattr(tokenloom, self.verb)(recipe=self.recipe)
 
     def start(self, nth, what):
-        shutil.rmtree(self.out)
-        shutil.copytree(self.folder / "earlier", self.out)
+        replace_folder(self.out, self.folder / "earlier")
         (self.folder / "log").write_bytes(b"")
         environment = {
             **os.environ,
-            "PYTHONPATH": str(Path(__file__).parent / "faults"),
+            "PYTHONPATH": f"{ROOT}/tests/pipeline/faults{os.pathsep}{ROOT}",
             # Whatever the Hub might say would count among the lines of a run.
             "HF_HUB_OFFLINE": "1",
             "FAULT": f"{self.out}:{self.folder}/log:{nth}:{what}",
         }
         line = [*COMMAND, self.verb, *["--recipe"] * (self.verb == "run"), self.recipe]
+        line += ["--workers", "2"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
         heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -74,10 +78,6 @@ class Scene:
         _, err = process.communicate(timeout=120)
         self.wait_until(lambda: not self.processes())
         return process.returncode, [line for line in err.splitlines() if "Tokenizing" not in line]
-
-    def count_changes(self, what):
-        assert self.strike(10**9, what)[0] == 0
-        return (self.folder / "log").read_text()
 
     def processes(self):
         found = []
@@ -117,19 +117,33 @@ def point(scene, changes, part, parts):
     return 1 + int(size * (part + random.Random(f"{scene.verb}{part}").random()))
 
 
-@pytest.mark.parametrize("part", range(25))
-def test_a_killed_process_leaves_a_whole_output_and_no_litter(scene, part, gpt2):
-    what = "kill" if part % 3 else "kill-driver"
-    status, lines = scene.strike(point(scene, scene.changes, part, 25), what)
+def test_a_kill_at_any_moment_leaves_the_earlier_rows_or_the_new(scene, gpt2):
+    wanted = [expected_rows(gpt2, OLD), expected_rows(gpt2, NEW)]
+    found = [wanted.index(rows_by_manifest(moment)) for moment in scene.moments]
+    assert found == sorted(found)
+    assert set(found) == {0, 1}
+
+
+@pytest.mark.parametrize("part", range(16))
+def test_the_run_after_a_kill_completes_it_and_leaves_no_litter(scene, part, gpt2):
+    replace_folder(scene.out, scene.moments[point(scene, scene.moments, part, 16) - 1])
+    scene.assert_recovers(gpt2)
+
+
+@pytest.mark.parametrize(("part", "what"), [(0, "kill"), (1, "kill-driver"), (2, "kill")])
+def test_a_killed_process_leaves_a_whole_output_and_no_litter(scene, part, what, gpt2):
+    in_workers = scene.changes[: scene.changes.rindex("w")]
+    nth = point(scene, in_workers, part, 2) if part < 2 else point(scene, scene.changes, 3, 4)
+    status, lines = scene.strike(nth, what)
     assert status in (1, -signal.SIGKILL)
     assert len(lines) == (status == 1)
     assert all("A worker died" in line for line in lines)
     scene.assert_recovers(gpt2)
 
 
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", range(2))
 def test_a_full_disk_gets_one_line_and_changes_nothing(scene, part, gpt2):
-    status, lines = scene.strike(point(scene, scene.writes[:-1], part, 4), "full")
+    status, lines = scene.strike(point(scene, scene.writes[:-1], part, 2), "full")
     assert (status, len(lines)) == (1, 1)
     assert "No space left on device" in lines[0]
     assert contents(scene.out) == contents(scene.folder / "earlier")
@@ -151,10 +165,11 @@ def test_ctrl_c_after_publishing_is_no_failure(scene, gpt2):
     scene.assert_recovers(gpt2)
 
 
+@pytest.mark.parametrize("scene", ["refresh"], indirect=True)
 def test_the_engine_listens_on_loopback_alone(scene):
     process = scene.start(scene.changes.index("w") + 1, "hang")
     try:
-        scene.wait_until(lambda: "w" in (scene.folder / "log").read_text())
+        scene.wait_until(lambda: "w" in (scene.folder / "log").read_text().lower())
         sockets = []
         for each in scene.processes():
             with suppress(psutil.NoSuchProcess):

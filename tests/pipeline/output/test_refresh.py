@@ -6,7 +6,7 @@ import pytest
 
 import tokenloom
 from tests.models import GPT2
-from tests.pipeline.running import command, contents, expected_rows, rows_by_glob, sums, write_jsonl
+from tests.pipeline.running import contents, expected_rows, rows_by_glob, sums, write_jsonl
 from tokenloom.pipeline.output.folder import Output
 
 
@@ -22,13 +22,13 @@ def versions(tmp_path):
     return sorted(path for path in (tmp_path / "out").glob("2*"))
 
 
-def test_a_change_gives_a_new_version_and_leaves_the_earlier_as_it_was(recipe, tmp_path, gpt2):
+def test_a_change_gives_a_new_version_and_leaves_the_earlier_as_it_was(recipe, tmp_path, gpt2, cli):
     tokenloom.refresh(recipe)
     (first,) = versions(tmp_path)
     before = contents(first)
 
     write_jsonl(tmp_path / "in/1.jsonl", sums(20))
-    assert json.loads(command("refresh", recipe, "--json").stdout)["status"] == "unchanged"
+    assert cli("refresh", recipe, "--json")[1]["status"] == "unchanged"
     assert versions(tmp_path) == [first]
 
     write_jsonl(tmp_path / "in/2.jsonl", sums(5, start=20))
@@ -58,6 +58,8 @@ def test_a_gate_holds_a_version_back(recipe, tmp_path):
     long = {"prompt": "Go on:", "completion": " and on" * 40}
     write_jsonl(tmp_path / "in/2.jsonl", [long] * 4 + [{"prompt": "a", "completion": ""}])
     measured = {
+        "max_left_out_share": (1 / 25, "4.0%"),
+        # Its former name.
         "max_reject_rate": (1 / 25, "4.0%"),
         "max_truncated_share": (4 / 24, "16.7%"),
         "max_rows_change": (4 / 20, "from 20 to 24 is 20.0%"),
@@ -67,11 +69,28 @@ def test_a_gate_holds_a_version_back(recipe, tmp_path):
         with pytest.raises(tokenloom.TokenloomError, match=f"{gate}.*{words}"):
             tokenloom.refresh(recipe, max_length=32, gates={gate: value * 0.99})
     assert contents(tmp_path / "out") == before
-    limits = {gate: value for gate, (value, _) in measured.items()}
+    limits = {gate: value for gate, (value, _) in measured.items() if gate != "max_reject_rate"}
     assert tokenloom.refresh(recipe, max_length=32, gates=limits).changed
 
 
-def test_a_broken_version_is_named_with_its_remedy(recipe, in_this_process, tmp_path):
+def test_the_gate_counts_sound_records_that_the_option_max_reject_rate_does_not(recipe, tmp_path):
+    write_jsonl(tmp_path / "in/2.jsonl", sums(5))
+    options = {"dedup": True, "max_reject_rate": 0}
+    with pytest.raises(tokenloom.TokenloomError, match=r"max_left_out_share is 10\.0%.* 20\.0%"):
+        tokenloom.refresh(recipe, gates={"max_left_out_share": 0.1}, **options)
+    assert tokenloom.refresh(recipe, **options).stats["rejected"] == {"duplicate": 5}
+
+
+def test_a_removed_version_says_so_to_its_reader(recipe):
+    first = Output.open(tokenloom.refresh(recipe).output)
+    second = Path(tokenloom.refresh(recipe, max_length=32, keep=1).output).name
+    message = f"{first.manifest.version} is no longer.*`keep`.*current one is {second}"
+    for read in first.stats, lambda: Output.open(first.folder):
+        with pytest.raises(tokenloom.TokenloomError, match=message):
+            read()
+
+
+def test_a_broken_version_is_named_with_its_remedy(recipe, tmp_path):
     first = tokenloom.refresh(recipe).output
     tokenloom.refresh(recipe, max_length=32)
     Path(first, "manifest.json").write_text("{")

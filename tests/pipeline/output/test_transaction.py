@@ -19,7 +19,7 @@ OLD, NEW = sums(30), sums(40, start=100)
 
 
 @pytest.fixture
-def publish(in_this_process, tmp_path):
+def publish(tmp_path):
     def publish(records, command=tokenloom.run):
         source = write_jsonl(tmp_path / "in.jsonl", records)
         options = {"tokenizer": GPT2, "encoder": "reference", "unit_size": 1000}
@@ -30,14 +30,14 @@ def publish(in_this_process, tmp_path):
 
 @pytest.fixture
 def moments(tmp_path, monkeypatch):
-    """Copies of the output as a kill would leave it, after each file but the tokenizer's."""
+    """Copies of the output as a kill would leave it, after each file that `datasets` might read."""
     copies, link, one_at_a_time = [], Storage.link, threading.Lock()
     private = shutil.ignore_patterns(".tokenloom")
 
     def link_and_copy(storage, source, target):
         with one_at_a_time:
             link(storage, source, target)
-            if not {".tokenloom", "tokenizer"} & set(Path(target).parts):
+            if not {".tokenloom", "tokenizer", "origins"} & set(Path(target).parts):
                 copy = tmp_path / f"moment-{uuid.uuid4().hex}"
                 copies.append(shutil.copytree(tmp_path / "out", copy, ignore=private))
 

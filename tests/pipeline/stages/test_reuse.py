@@ -1,7 +1,9 @@
 """Reuse: what is redone, and that nothing stale survives."""
 
 import os
+import random
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -21,10 +23,13 @@ def run(tmp_path):
     return run
 
 
-def test_with_nothing_changed_no_pipeline_starts_and_no_file_is_touched(run, tmp_path, monkeypatch):
+def test_with_nothing_changed_no_pipeline_starts_and_no_file_is_touched(
+    run, tmp_path, monkeypatch, in_this_process
+):
     write_jsonl(tmp_path / "in/empty.jsonl", [])
     first = run(max_length="p99")
     before = contents(tmp_path / "out")
+    in_this_process.is_on = False
     monkeypatch.setattr(LocalRunner, "warm_up", lambda self: pytest.fail("the engine started"))
     again = run(max_length="p99")
     assert (first.changed, first.units_reused) == (True, 0)
@@ -80,13 +85,54 @@ def test_missing_and_damaged_files_are_made_again(run, tmp_path):
     (tmp_path / "out/stats.json").write_text("{")
     result = run()
     assert result.units_reused == units - 2
-    assert "stats.json had been changed" in result.notes[-1]
-    assert contents(tmp_path / "out") == before
+    assert {"edit_overwritten", "work_redone"} <= {it["code"] for it in result.stats["notices"]}
+    assert any("stats.json had been changed" in note for note in result.notes)
+    after = contents(tmp_path / "out")
+    assert after.keys() == before.keys()
+    tell_of_it = {"manifest.json", "stats.json", "report.html"}
+    assert {path for path in before if before[path] != after[path]} == tell_of_it
 
     for lost in ("manifest.json", ".tokenloom/ledger"):
         (tmp_path / "out" / lost).unlink()
         run()
         assert contents(tmp_path / "out") == before
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[random.Random(path.suffix).randrange(len(data))] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("damage", [flip_a_bit, Path.unlink, lambda path: path.write_bytes(b"")])
+def test_damaged_work_of_every_kind_is_redone_with_a_notice(run, tmp_path, damage):
+    records = [it if n % 10 else it | {"completion": ""} for n, it in enumerate(sums(400))]
+    write_jsonl(tmp_path / "in/b.jsonl", records)
+    options = {"shuffle": True, "max_reject_rate": 1}
+    units, before = run(**options).units, contents(tmp_path / "out", private=True)
+    keys = sorted(path.stem for path in tmp_path.glob("out/.tokenloom/units/*.rejects"))
+    kinds = sorted(path.suffix for path in tmp_path.glob(f"out/.tokenloom/units/{keys[0]}.*"))
+    assert len(kinds) == 6 < len(keys)
+    for key, kind in zip(keys, kinds, strict=False):
+        damage(tmp_path / f"out/.tokenloom/units/{key}{kind}")
+    result = run(**options)
+    assert (result.changed, result.units_reused) == (False, units - 6)
+    assert "6 damaged or missing files" in result.notes[-1]
+
+    damage(tmp_path / "out/.tokenloom/ledger")
+    result = run(**options)
+    assert result.units_reused == units
+    assert "1 damaged or missing file: .tokenloom/ledger" in result.notes[-1]
+    after = contents(tmp_path / "out", private=True)
+    assert {path for path in before if before[path] != after[path]} <= {".tokenloom/ledger"}
+    assert not any("damaged" in note for note in run(**options).notes)
+
+
+def test_work_outlasts_switching_postprocessing_on_and_off(run):
+    units = run().units
+    for shuffle in (True, False):
+        result = run(shuffle=shuffle)
+        assert (result.changed, result.units_reused) == (True, units)
 
 
 def test_files_that_no_manifest_listed_are_left_alone(run, tmp_path):
