@@ -26,7 +26,7 @@ from tokenloom.pipeline.preview.tokens import Vocabulary
 from tokenloom.transforms.core.choices import Profile, Task
 from tokenloom.transforms.postprocess.exchange.tables import run_starts
 from tokenloom.transforms.profiles import from_profile
-from tokenloom.transforms.storage import redact
+from tokenloom.transforms.storage import naming_full_disk, redact
 
 EXAMPLES = 5
 _CHARACTERS_SHOWN = 240
@@ -189,7 +189,7 @@ def _by_hash(batches: Iterable[Entries], buckets: int) -> Iterator[Entries]:
             order = np.argsort(numbers)
             present, starts = np.unique(numbers[order], return_index=True)
             for number, piece in zip(present, np.split(entries[order], starts[1:]), strict=True):
-                with Path(folder, str(number)).open("ab") as file:
+                with naming_full_disk(folder), Path(folder, str(number)).open("ab") as file:
                     file.write(piece.tobytes())
         for path in Path(folder).iterdir():
             yield np.fromfile(path, _ENTRY)

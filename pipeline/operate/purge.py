@@ -13,6 +13,7 @@ from tokenloom.pipeline.output.versions import MARKS, Marks, is_version, version
 from tokenloom.pipeline.output.workspace import LOCK, PRIVATE, Workspace
 from tokenloom.pipeline.report.terminal import listed
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
+from tokenloom.transforms.core.units import UnitFile
 from tokenloom.transforms.storage import TEMPORARY_SUFFIX, Storage, redact
 
 # The paths that an output can have, to find them where no manifest lists them any more. The last
@@ -91,7 +92,9 @@ def _sort_files(
         if path in needed or top in pinned or path.startswith(f"{PRIVATE}/{LOCK}"):
             continue
         if top == PRIVATE:
-            if not ((unit_file := workspace.unit_file(path)) and unit_file[0] in units):
+            # Sidecars go too: one may hold a field that the recipe no longer carries.
+            key, kind = workspace.unit_file(path) or ("", "")
+            if key not in units or kind not in tuple(UnitFile):
                 stale.append(path)
         elif top == current.manifest.version:
             # A trainer's cache here was made from the current rows, and may be in use.

@@ -18,9 +18,7 @@ from tokenloom.transforms.storage import join, redact
 _REFUSED_REJECTS = f"{PRIVATE}/refused-rejects.jsonl"
 
 
-def check_gates(
-    draft: Draft, recipe: Recipe, workspace: Workspace, units: TokenizedUnits | None = None
-) -> None:
+def check_gates(draft: Draft, recipe: Recipe, workspace: Workspace, units: TokenizedUnits) -> None:
     """Raises if the draft may not be published. The error says what changed since the last one."""
     earlier = workspace.previous_stats()
     if not (problems := list(objections(recipe, draft.stats, earlier, draft.rejects))):
@@ -28,7 +26,7 @@ def check_gates(
     problems.append("Nothing was published.")
     if earlier:
         problems += _changed_sources(earlier, draft.stats)
-        problems += _changed_records(earlier, draft, units, workspace) if units else []
+        problems += _changed_records(earlier, draft, units, workspace)
     if draft.stats.rejected:
         url = join(workspace.root, _REFUSED_REJECTS)
         write_rejects(draft.rejects(), workspace.storage, url)

@@ -160,10 +160,8 @@ class UnitStore:
         self.storage.write(self.url(key, UnitFile.RESULT), encode_checked(result))
         return result
 
-    def write(
-        self, key: str, kind: UnitFile, value: UnitResult | Statistics | list[Reject]
-    ) -> None:
-        self.storage.write(self.url(key, kind), msgspec.msgpack.encode(value))
+    def write(self, key: str, kind: UnitFile, rejects: list[Reject]) -> None:
+        self.storage.write(self.url(key, kind), msgspec.msgpack.encode(rejects))
 
     def result(self, key: str) -> UnitResult | None:
         """None if the file is damaged."""
