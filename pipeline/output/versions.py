@@ -74,7 +74,8 @@ def expired_files(workspace: Workspace, keep: int) -> list[str]:
     The current version counts as the newest, and those that were rolled back as the oldest.
     """
     current = workspace.previous.manifest.version if workspace.previous else None
-    marks, names = Marks.read(workspace), version_names(workspace)
+    marks = Marks.read(workspace)
+    names = [it for it in version_names(workspace) if it == current or it not in marks.pinned]
     names.sort(key=lambda name: (name == current, name not in marks.rolled_back))
     stale = []
     for name in names[: max(0, len(names) - keep)]:
