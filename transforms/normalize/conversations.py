@@ -72,11 +72,12 @@ def after(prompt: list[Message], answer: Conversation) -> Conversation:
 
 def trained_from(chat: Conversation, start: int) -> Conversation:
     """The turns before position `start` become context."""
-    context = answers_in(chat.messages[:start])
-    if context <= chat.untrained:
+    if start == 1 and chat.messages[0]["role"] != "assistant":
         return chat
-    ranges = tuple(each for each in chat.untrained_ranges if each[0] >= start)
-    return replace(chat, untrained=chat.untrained | context, untrained_ranges=ranges)
+    context = answers_in(chat.messages[:start])
+    ranges = chat.untrained_ranges and tuple(it for it in chat.untrained_ranges if it[0] >= start)
+    untrained = chat.untrained | context
+    return Conversation(chat.messages, chat.tools, untrained, ranges, chat.template_arguments)
 
 
 def with_system(chat: Conversation, system: str) -> Conversation:

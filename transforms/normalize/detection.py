@@ -11,9 +11,17 @@ from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Rejected
 from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
 from tokenloom.transforms.normalize.hints import advice, flag
-from tokenloom.transforms.normalize.layout import Raw
+from tokenloom.transforms.normalize.layout import Raw, Reading
 from tokenloom.transforms.normalize.normalizer import RecordReader, normalize
-from tokenloom.transforms.normalize.roles import Columns, find_key, lift_nested, match, paths_of
+from tokenloom.transforms.normalize.roles import (
+    Columns,
+    find_key,
+    first_fit,
+    lift_nested,
+    match,
+    matches,
+    paths_of,
+)
 from tokenloom.transforms.normalize.unused import without
 from tokenloom.transforms.normalize.values import as_boolean, is_blank, listed, quoted
 
@@ -75,8 +83,8 @@ def _votes(records: list[Raw], columns: Columns, task: Task) -> Counter[Task]:
             continue
     if votes:
         return votes
-    matches = (match(record, columns, task) for record in records)
-    return Counter(found.layout.tasks[0] for found in matches if found)
+    fits = (match(record, columns, task) for record in records)
+    return Counter(found.layout.tasks[0] for found in fits if found)
 
 
 def _winner(votes: Counter[Task], records: list[Raw], columns: Columns, name: str) -> Task:
@@ -97,7 +105,9 @@ def _winner(votes: Counter[Task], records: list[Raw], columns: Columns, name: st
 
 
 def _kto_labels(records: list[Raw], columns: Columns) -> list[str]:
-    labels = (it[found.fields.label] for it in records if (found := match(it, columns, Task.KTO)))
+    options = {keys: matches(keys, columns, Reading(Task.KTO)) for keys in set(map(tuple, records))}
+    fits = ((record, first_fit(options[tuple(record)], record)) for record in records)
+    labels = (record[found.fields.label] for record, found in fits if found)
     return [str(label).strip().lower() for label in labels if not is_blank(label)]
 
 

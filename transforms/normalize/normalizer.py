@@ -48,6 +48,7 @@ from tokenloom.transforms.normalize.values import is_blank
 
 # Records whose keys are data, such as ids, would otherwise each leave a match behind.
 _MOST_MATCHES = 1024
+_NESTED = (dict, list)
 
 
 def normalize(
@@ -89,6 +90,8 @@ class RecordReader:
         self._ignored = shaping.ignored_fields
         self._paths = paths_of(columns) if any("." in name for name in columns.values()) else []
         self._matches: dict[tuple[str, ...], list[Match]] = {}
+        # Where the names alone decide.
+        self._certain: dict[tuple[str, ...], Match] = {}
         has_options = shaping.system or shaping.prompt_format or shaping.min_margin
         self._finishes = bool(has_options) or task in (Task.PROMPT, Task.SEQ2SEQ)
 
@@ -110,12 +113,12 @@ class RecordReader:
 
     def _build(self, record: Raw) -> tuple[Record, Match]:
         keys = tuple(record)
-        options = self._matches.get(keys) or self._match(keys)
-        found = options[0] if options and not options[0].layout.fits else first_fit(options, record)
-        if found is None:
-            raise mismatch(record, self._columns, self.reading.task)
-        if found.unused or found.fields.media:
-            self._check_others(record, found)
+        found = self._certain.get(keys) or self._match(keys, record)
+        if found.media:
+            _check_no_media(record, found)
+        for key in found.unused:
+            if isinstance(record[key], _NESTED):
+                self.reading.unused.look_inside(record[key], key, found.allows_media)
         return found.build(record, found.fields), found
 
     def _build_without_blanks(self, record: Raw) -> tuple[Record, Match] | None:
@@ -129,27 +132,20 @@ class RecordReader:
                     return built, found
         return None
 
-    def _match(self, keys: tuple[str, ...]) -> list[Match]:
+    def _match(self, keys: tuple[str, ...], record: Raw) -> Match:
         if keys not in self._matches:
             if len(self._matches) >= _MOST_MATCHES:
                 self._matches.clear()
+                self._certain.clear()
             self._matches[keys] = matches(keys, self._columns, self.reading)
-        return self._matches[keys]
-
-    def _check_others(self, record: Raw, found: Match) -> None:
-        """The fields that play no part in the example."""
-        unused = self.reading.unused
-        if not found.is_reported:
-            found.is_reported = True
-            for key in found.unused:
-                unused.add(str(key))
-        if found.fields.media and not is_blank(record[found.fields.media]):
-            raise media_reject(found.fields.media)
-        for key in found.media:
-            check_not_media(key, record[key])
+        options = self._matches[keys]
+        if not (found := first_fit(options, record)):
+            raise mismatch(record, self._columns, self.reading.task)
+        if not options[0].layout.fits:
+            self._certain[keys] = found
         for key in found.unused:
-            if type(value := record[key]) is not str and isinstance(value, dict | list):
-                unused.look_inside(value, key, found.allows_media)
+            self.reading.unused.add(str(key))
+        return found
 
     def _finish(self, built: Record, record: Raw, found: Match) -> Record:
         reading, fields = self.reading, found.fields
@@ -185,3 +181,11 @@ class RecordReader:
             reading.counted.add("system_not_applied")
         if reading.shaping.prompt_format and not is_formatted:
             reading.counted.add("prompt_format_not_applied")
+
+
+def _check_no_media(record: Raw, found: Match) -> None:
+    for key in found.media:
+        if key != found.fields.media:
+            check_not_media(key, record[key])
+        elif not is_blank(record[key]):
+            raise media_reject(key)

@@ -30,7 +30,7 @@ _KNOWN_NAMES = frozenset(
 _PAIR_SCORES = frozenset(name for names in PAIR_SCORES for name in names)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Match:
     """A layout, bound to one set of field names."""
 
@@ -42,9 +42,8 @@ class Match:
     unused: tuple[str, ...]
     # True for a document, which stands without the pictures of its page, and by `--column media=`.
     allows_media: bool
-    # The unused fields that may name a picture or a sound.
+    # The field that `--column media=` names, or else the unused ones that may name media.
     media: tuple[str, ...]
-    is_reported: bool = False
 
 
 def paths_of(columns: Columns) -> list[str]:
@@ -120,6 +119,7 @@ def _match_of(
     )
     allows_media = bool(fields.text) or Role.MEDIA in columns
     media = () if allows_media else tuple(sorted(filter(may_name_media, unused)))
+    media = (fields.media,) if fields.media else media
     build = (reading.task is Task.PROMPT and layout.build_prompt) or layout.build
     return Match(layout, build, fields, arguments, unused, allows_media, media)
 

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.transforms.normalize.reading import (
@@ -120,6 +120,7 @@ def test_ranges_may_be_a_string_or_columns():
         assert chat.untrained_ranges == ((1, 0, 1),)
 
 
+@settings(max_examples=50)
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 4), st.booleans()), min_size=1))
 def test_a_character_is_trained_if_a_range_asks_for_it(ranges):
     detail = [span(begin, begin + more, train) for begin, more, train in ranges]

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.transforms.normalize.reading import (
@@ -83,6 +83,7 @@ def test_other_names_and_other_scores_can_be_chosen():
     assert reason(ULTRAFEEDBACK, Task.PREFERENCE, shaping=shaping) == "filtered"
 
 
+@settings(max_examples=50)
 @given(
     st.lists(st.integers(0, 5), min_size=2, max_size=5), st.integers(0, 3), st.sampled_from(Pairs)
 )

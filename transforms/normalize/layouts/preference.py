@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 from unicodedata import east_asian_width
+
+import msgspec
 
 from tokenloom.transforms.core.choices import Role, Task
 from tokenloom.transforms.core.prefixes import shared_length
@@ -54,11 +56,14 @@ _BESIDE_ANSWER: Names = {Role.CHOSEN: OUTPUT[Role.OUTPUT], Role.REJECTED: _REJEC
 _ASSISTANT = "\n\nAssistant:"
 
 
-class Side(NamedTuple):
+class Side(msgspec.Struct, frozen=True, gc=False):
     """One answer of a pair as the record has it, and the path that names it."""
 
     value: Any
     field: str
+
+    def text(self) -> str:
+        return as_answer(self.value, self.field)
 
 
 BuildPair = Callable[[Raw, Fields, Side, Side], Pair]
@@ -70,7 +75,7 @@ def _after_prompt(record: Raw, fields: Fields, chosen: Side, rejected: Side) -> 
         messages = read_prompt(prompt, fields.prompt, fields.reading)
         return _chat_pair(messages, fields.prompt, record, fields, chosen, rejected)
     note_unused_system_and_tools(record, fields)
-    better, worse = as_answer(*chosen), as_answer(*rejected)
+    better, worse = chosen.text(), rejected.text()
     text = as_prompt(prompt, fields.prompt)
     return Pair(Completion(text, better), Completion(text, worse))
 
@@ -111,7 +116,7 @@ def _implicit(record: Raw, fields: Fields, chosen: Side, rejected: Side) -> Pair
     if _are_messages(chosen, rejected):
         return _chat_pair([], "", record, fields, chosen, rejected)
     note_unused_system_and_tools(record, fields)
-    better, worse = as_answer(*chosen), as_answer(*rejected)
+    better, worse = chosen.text(), rejected.text()
     end = prompt_length(better, worse)
     if not end:
         raise _no_shared_prompt(chosen, rejected)
@@ -125,8 +130,8 @@ def _beside_messages(record: Raw, fields: Fields) -> Pair:
     """The messages are the chosen side. A rejected answer takes the place of their last one."""
     chosen = Side(record[fields.messages], fields.messages)
     rejected = Side(record[fields.rejected], fields.rejected)
-    better = read_messages(*chosen, fields.reading)
-    worse = read_answer(*rejected, fields.reading)
+    better = read_messages(chosen.value, chosen.field, fields.reading)
+    worse = read_answer(rejected.value, rejected.field, fields.reading)
     _check_answered(better, worse, chosen, rejected)
     if worse.messages[0]["role"] not in ("system", "developer", "user"):
         worse = after(before_last_answer(better.messages), worse)
@@ -144,14 +149,16 @@ def prompt_is_inferred(record: Record, layout: Layout) -> bool:
 
 
 def _are_messages(chosen: Side, rejected: Side) -> bool:
-    sides = chosen.value, rejected.value
-    return any(isinstance(side, list | dict) for side in sides) or all(map(holds_messages, sides))
+    first, second = chosen.value, rejected.value
+    if isinstance(first, list | dict) or isinstance(second, list | dict):
+        return True
+    return holds_messages(first) and holds_messages(second)
 
 
 def _chat_pair(
     prompt: list[Message], prompt_field: str, record: Raw, fields: Fields, *sides: Side
 ) -> Pair:
-    better, worse = (read_answer(*side, fields.reading) for side in sides)
+    better, worse = (read_answer(side.value, side.field, fields.reading) for side in sides)
     _check_answered(better, worse, *sides)
     if not _sides_are_whole(prompt, better.messages, worse.messages):
         # The prompt may be a finished chat, whose answer the chosen side repeats.
