@@ -19,7 +19,7 @@ from tokenloom.transforms.storage.listing import list_inputs
 def on_disk(tmp_path_factory):
     folder = tmp_path_factory.mktemp("disk")
     inputs = write_files(folder / "in", input_files())
-    tokenloom.run(inputs, tokenizer=GPT2, output=folder / "out", workers=1, **OPTIONS)
+    tokenloom.run(inputs, tokenizer=GPT2, output=folder / "out", **OPTIONS)
     return folder / "out"
 
 
@@ -27,7 +27,7 @@ def on_disk(tmp_path_factory):
 def recipe(bucket):
     bucket.put({f"in/{name}": data for name, data in input_files().items()})
     places = {"inputs": f"{bucket.url}/in", "output": f"{bucket.url}/out"}
-    return {**OPTIONS, **places, "tokenizer": GPT2, "workers": 1, "storage_options": bucket.options}
+    return {**OPTIONS, **places, "tokenizer": GPT2, "storage_options": bucket.options}
 
 
 def test_a_faulty_connection_gives_the_rows_of_the_disk_and_no_secret(
@@ -65,7 +65,7 @@ def test_more_objects_than_a_page_lists_are_each_read_once(bucket, tmp_path):
     assert len(list_inputs([f"{bucket.url}/in"], bucket.storage).files) == len(texts)
     assert len(bucket.proxy.requests) <= 5
 
-    options = {"tokenizer": GPT2, "workers": 1, "storage_options": bucket.options}
+    options = {"tokenizer": GPT2, "storage_options": bucket.options}
     tokenloom.run(f"{bucket.url}/in/*.jsonl", output=tmp_path, **options)
     expected = [[*ids, 50256] for ids in AutoTokenizer.from_pretrained(GPT2)(texts).input_ids]
     assert [row["input_ids"] for row in outcome(tmp_path)["rows"]] == expected

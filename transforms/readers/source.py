@@ -16,13 +16,13 @@ from tokenloom.transforms.readers.cuts import LineFormat
 from tokenloom.transforms.readers.errors import Unreadable
 from tokenloom.transforms.readers.format import Detected, FileStart, InputFormat, TextFormat
 from tokenloom.transforms.readers.formats import csv_header, json_document, json_table, jsonl, text
+from tokenloom.transforms.readers.formats.json_pages import JsonPages, with_pages
 from tokenloom.transforms.readers.settings import MIB, Limits
 from tokenloom.transforms.readers.window import Window
 from tokenloom.transforms.storage import File, Storage, naming_full_disk, redact
 
 # In order: the first to know a file's start reads the file. What none knows is plain text.
 TEXT_FORMATS: tuple[Callable[[FileStart], Detected | None], ...] = (
-    jsonl.detect_pages,
     jsonl.detect,
     json_document.detect_array,
     json_table.detect,
@@ -64,7 +64,8 @@ class TextSource:
 
     @property
     def is_plain_lines(self) -> bool:
-        return self.is_plain and isinstance(self.format, LineFormat)
+        outermost = self.format.pages if isinstance(self.format, JsonPages) else self.format
+        return self.is_plain and isinstance(outermost, LineFormat)
 
     def pieces(self, limits: Limits) -> Iterator[bytes]:
         return self.format.pieces(self.window, limits)
@@ -206,4 +207,4 @@ def _detect(sample: FileStart) -> Detected:
     if not found and sample.suffix in _BINARY_SUFFIXES:
         shown = start[:40].decode(errors="replace")
         raise Unreadable(f"it is not a {sample.suffix} file, but text that starts {shown!r}.")
-    return found or text.detect(sample)
+    return with_pages(found, sample) if found else text.detect(sample)

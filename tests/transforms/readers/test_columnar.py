@@ -180,6 +180,7 @@ def test_parquet_that_grows_past_the_limit_is_refused(folder):
     assert "--max-decompressed-size" in folder.refusal("a", data, max_decompressed_size=100_000)
 
 
+@pytest.mark.slow
 @each_file
 def test_a_file_cut_off_anywhere_is_refused(folder, name):
     data = WRITERS[name](RECORDS)
@@ -187,6 +188,7 @@ def test_a_file_cut_off_anywhere_is_refused(folder, name):
         assert "cut off" in folder.refusal(name, data[:size])
 
 
+@pytest.mark.slow
 @each_file
 def test_a_damaged_file_gives_records_or_a_message_but_no_crash(folder, name):
     generator = random.Random(name)

@@ -11,6 +11,7 @@ TEXT = as_jsonl(RECORDS).encode()
 each_codec = pytest.mark.parametrize("suffix", COMPRESSORS)
 
 
+@pytest.mark.slow
 @each_codec
 def test_every_member_is_read_wherever_the_members_meet(folder, suffix):
     compress, generator = COMPRESSORS[suffix], random.Random(0)
@@ -22,6 +23,7 @@ def test_every_member_is_read_wherever_the_members_meet(folder, suffix):
     assert folder.clean(f"a.{suffix}", data, unit_size=50_000) == records
 
 
+@pytest.mark.slow
 @each_codec
 def test_a_file_cut_off_anywhere_in_a_member_is_refused(folder, suffix):
     member = COMPRESSORS[suffix](TEXT)

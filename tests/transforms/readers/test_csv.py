@@ -33,6 +33,17 @@ def test_a_title_as_wide_as_the_header_is_passed_over(folder):
     assert folder.clean("a.csv", "Export, March\n" + as_csv(RECORDS)) == RECORDS
 
 
+@pytest.mark.parametrize("heading", ["Texte,,Werte,", "Stand:,2031-04-05,,"])
+def test_a_heading_over_some_columns_is_passed_over(folder, heading):
+    records = [{**record, "Note": "1", "Tag": "2"} for record in GERMAN]
+    assert folder.clean("a.csv", f"{heading}\n{as_csv(records)}") == records
+
+
+def test_a_code_fence_is_named(folder):
+    result = folder.read("a.csv", f"```csv\n{as_csv(RECORDS)}```\n")
+    assert (result.values, result.details) == (RECORDS, ["The row is a code fence. Remove it."])
+
+
 def test_blank_rows_repeated_headers_and_trailing_separators_are_no_records(folder):
     result = folder.read("a.csv", "x,y\n1,2,\n,\n\n\ufeffx,y\n3,4,,\n5,6,\n")
     assert (result.lines, result.rejects) == ([2, 6, 7], [])
@@ -134,6 +145,7 @@ def test_a_cell_may_be_as_large_as_a_record(folder):
     assert (result.lines, result.rejects) == ([100_003], [(2, "record_too_large")])
 
 
+@pytest.mark.slow
 def test_random_text_is_read_as_the_csv_module_reads_it(folder):
     generator = random.Random(0)
     for _ in range(ROUNDS * 4):

@@ -45,6 +45,7 @@ def test_an_escape_is_found_far_below_the_start(folder):
     assert folder.refusal("a.csv", text, unit_size=50_000).startswith(", line 30002: this row")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("separator", ",\t")
 def test_backslashes_in_a_standard_table_are_text(folder, separator):
     generator = random.Random(0)

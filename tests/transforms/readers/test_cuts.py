@@ -42,12 +42,14 @@ def test_units_are_of_about_one_size(folder, name, records):
     assert last.size <= 1.25 * UNIT
 
 
+@pytest.mark.slow
 def test_a_plain_file_is_cut_without_reading_much_of_it(folder, requests):
     data = as_jsonl(some(1000, longest=1000)).encode() * 40
     assert len(folder.split(folder.save("a.jsonl", data))) == 3
     assert sum(requests) < 2.5 * MIB
 
 
+@pytest.mark.slow
 def test_the_sections_of_a_large_file_lose_no_line_and_survive_an_insertion(folder, monkeypatch):
     monkeypatch.setattr(cuts, "_SECTION", 1)
     records = some(12_000, longest=6)

@@ -22,6 +22,7 @@ def test_bad_elements_are_rejected_by_line_or_else_by_number(folder, unit_size, 
     assert result.rejects == list(enumerate(REASONS, first + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["array.json", "pretty.json", "wrapped.json"])
 def test_an_array_cut_off_anywhere_after_its_first_record_is_refused(folder, name):
     data = WRITERS[name](RECORDS)
@@ -106,6 +107,7 @@ def test_a_record_that_never_ends_is_refused_at_the_limit(folder):
     assert refusal.startswith(", line 3: the record here does not end within 1,000 bytes")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["array.json", "pretty.json", "wrapped.json", "objects.json"])
 def test_a_mutated_file_never_loses_a_record_silently(folder, name):
     generator = random.Random(name)

@@ -23,6 +23,7 @@ def plain_loop(data):
     return spans, None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slab", [1, 2, 7, 1 << 18])
 def test_the_scanner_agrees_with_a_plain_loop_on_any_bytes(monkeypatch, slab):
     monkeypatch.setattr(json_scan, "_SLAB", slab)

@@ -26,10 +26,16 @@ def test_any_columns_and_a_single_row_are_read(folder, orient, rows):
     assert folder.clean("a.json", pd.DataFrame(rows).to_json(orient=orient)) == rows
 
 
+def test_a_table_that_the_json_module_wrote_may_hold_nan(folder):
+    rows = [{**row, "prompt": "NaN"} for row in ROWS]
+    assert folder.clean("a.json", json.dumps(pd.DataFrame(rows).to_dict())) == rows
+
+
 def test_a_table_with_its_schema_is_read(folder):
     assert folder.clean("a.json", pd.DataFrame(ROWS).to_json(orient="table", index=False)) == ROWS
 
 
+@pytest.mark.slow
 @each_orient
 @pytest.mark.parametrize("label", ["{}", "row {}"])
 def test_a_table_that_is_larger_than_the_sample_is_read(folder, orient, label):

@@ -82,6 +82,7 @@ def test_a_line_far_longer_than_a_unit_is_whole(folder):
     assert folder.clean("a.jsonl", as_jsonl(records), unit_size=100_000) == records
 
 
+@pytest.mark.slow
 def test_mutated_lines_are_judged_as_the_standard_library_judges_them(folder):
     generator = random.Random(0)
     seed = '{"first": "é\\ud83d\\ude42\\n\\\\", "second": [1.50, -2e3, true, {"k": null}]}'.encode()
@@ -175,6 +176,9 @@ def test_pages_of_an_api_give_their_records(folder, key, beside):
     result = folder.read("a.jsonl", as_jsonl([*pages, {"error": "slow down"}]), unit_size=50)
     assert (result.values, result.lines) == ([*RECORDS, {"error": "slow down"}], [1, 1, 3, 4])
     assert result.rejects == [(3, "not_an_object")]
+    pages[-1][key].pop()
+    for text in json.dumps(pages), "\n".join(json.dumps(page, indent=1) for page in pages):
+        assert folder.clean("a.json", text) == RECORDS
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from tokenloom.transforms.readers import Limits, spread, stream
 NUMBERED = [{"prompt": f"{number:01000}", "completion": "a"} for number in range(2000)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_head_reads_only_the_start(folder, requests, name):
     records = many(8000)

@@ -32,6 +32,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHAPES)
 @settings(max_examples=ROUNDS // 2)
 @given(records, unit_sizes, packings, st.sampled_from(["\n", "\r\n"]), st.randoms())
@@ -46,6 +47,7 @@ def test_every_record_is_read_once_with_its_true_line(name, records, unit_size, 
     assert (result.values, result.lines, result.rejects) == (records, lines, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["array.json", "a.parquet", "groups.parquet", "stream.arrow"])
 @settings(max_examples=ROUNDS // 4)
 @given(records, unit_sizes)

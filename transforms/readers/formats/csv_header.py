@@ -127,8 +127,14 @@ def find_header(rows: dict[int, list[str]]) -> int:
     # A title that is padded to the table's width fills only its first cell.
     wide = [i for i in top if len(rows[i]) >= width and _count_filled(rows[i][1:])]
     if width > 1:
-        return next(iter(wide), top[0])
+        first = next(iter(wide), top[0])
+        return first + 1 if _is_heading(rows[first], rows.get(first + 1, [])) else first
     return next((i for i in top if len(rows[i]) == 1 and count_familiar(rows[i])), top[0])
+
+
+def _is_heading(row: list[str], below: list[str]) -> bool:
+    """A row that only groups the columns which the next one names, as merged cells do."""
+    return 2 * _count_filled(row) <= _count_filled(below) and _are_names(below)
 
 
 def _header_above(rows: dict[int, list[str]], familiar: int, width: int) -> int:

@@ -184,6 +184,8 @@ class Table:
         names = self.header.names
         if len(cells) != len(names):
             if "".join(cells[len(names) :]).strip() or any(names[len(cells) :]):
+                if row.strip() == "```":
+                    raise Rejected(Reason.INVALID_ROW, "The row is a code fence. Remove it.")
                 raise Rejected(
                     Reason.INVALID_ROW,
                     f"The header has {len(names)} columns, but the row has {len(cells)}. "

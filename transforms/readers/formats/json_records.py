@@ -52,13 +52,15 @@ def decode_spans(
             records.values.extend(values)
             records.lines.extend(numbers)
             continue
-        for index, (value, line) in enumerate(zip(values, numbers, strict=True)):
+        for value, line, start, end in zip(
+            values, numbers, starts.tolist(), ends.tolist(), strict=True
+        ):
             if value is not None:
                 outcomes: Iterable[dict[str, Any] | Rejected] = (value,)
-            elif len(span := text[starts[index] : ends[index]]) > limits.max_record_size:
+            elif end - start > limits.max_record_size:
                 outcomes = (too_large(limits),)
             else:
-                outcomes = recover(span)
+                outcomes = recover(text[start:end])
             for outcome in outcomes:
                 if isinstance(outcome, Rejected):
                     records.rejects.append(outcome.at(line))
@@ -80,7 +82,7 @@ def _decode_sound(text: bytes, starts: Offsets, ends: Offsets, limits: Limits) -
             values.append(None)
     openers = find_byte(text, "{", ignoring=0x20)
     crowded = np.searchsorted(openers, ends) - np.searchsorted(openers, starts) > MAX_NESTING
-    for index in np.flatnonzero(crowded):
+    for index in np.flatnonzero(crowded).tolist():
         if is_too_deep(values[index]):
             values[index] = None
     # A key that was overwritten takes its colon with it.

@@ -15,7 +15,12 @@ from msgspec import Raw
 from tokenloom.transforms.readers.errors import Unreadable
 from tokenloom.transforms.readers.format import Detected, FileStart, count_familiar, names_a_speaker
 from tokenloom.transforms.readers.formats.json_records import count_colons
-from tokenloom.transforms.readers.formats.json_scan import MOST_KEYS, find_containers, members
+from tokenloom.transforms.readers.formats.json_scan import (
+    MOST_KEYS,
+    STRING,
+    find_containers,
+    members,
+)
 from tokenloom.transforms.readers.formats.jsonl import JsonLines
 from tokenloom.transforms.readers.settings import MIB, spell_size
 from tokenloom.transforms.readers.window import Window
@@ -75,6 +80,9 @@ def _as_lines(rows: Callable[[bytes], _Rows], window: Window) -> Iterator[bytes]
             f"{spell_size(_MAX_TABLE_SIZE)}. {_AS_LINES}"
         )
     window.advance(len(data))
+    if b"NaN" in data:
+        # A missing value, where `json.dump` wrote what `to_dict` gave.
+        data = re.sub(b"(%b)|NaN" % STRING, lambda found: found[1] or b"null", data)
     try:
         for row in rows(data):
             yield msgspec.json.encode(row).replace(b"\n", b" ") + b"\n"

@@ -1,15 +1,15 @@
-"""JSON Lines: a record on each line, or a page of records as an API returns it."""
+"""JSON Lines."""
 
 import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tokenloom.transforms.core.records import RawRecords
-from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.core.rejects import Rejected
 from tokenloom.transforms.readers.cuts import LineFormat
 from tokenloom.transforms.readers.format import Detected, FileStart, count_familiar, names_a_speaker
 from tokenloom.transforms.readers.formats.json_records import decode_record, decode_spans
@@ -17,7 +17,6 @@ from tokenloom.transforms.readers.formats.json_scan import (
     find_byte,
     find_containers,
     first_fields,
-    members,
 )
 from tokenloom.transforms.readers.settings import Limits
 
@@ -25,11 +24,6 @@ _LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
 SUFFIXES = (*_LINE_SUFFIXES, ".json")
 _OBJECT_LINE = re.compile(rb'\{\s*".*\}\s*')
 _ARRAY_LINE = re.compile(rb'\[\s*\{\s*".*\]\s*')
-_PAGE_KEYS = {"data", "results", "items", "records", "rows", "entries", "value", "values"}
-_PAGING = re.compile(
-    r"(?i).*(next|prev|cursor|page|paging|pagination|total|count|more|offset|limit|links).*"
-    r"|meta|object|status|ok|success|url|first_id|last_id|@odata\..*"
-)
 _PADDING = b", \t\r"
 
 
@@ -47,32 +41,9 @@ class JsonLines(LineFormat):
         return decode_spans(data, spans, filled + 1, len(ends), limits, _recover)
 
 
-@dataclass(frozen=True)
-class JsonPages(LineFormat):
-    """Lines such as {"data": [...], "next": "..."}. The records of a page share its line."""
-
-    key: str
-
-    def parse(self, data: bytes, limits: Limits) -> RawRecords:
-        pages = JsonLines().parse(data, limits)
-        records = replace(pages, values=[], lines=[])
-        for page, line in zip(pages.values, pages.lines, strict=True):
-            items = page.get(self.key)
-            # A line of another kind stays one record, so that nothing in it is lost.
-            for item in items if isinstance(items, list) and not count_familiar(page) else [page]:
-                if isinstance(item, dict):
-                    records.values.append(item)
-                    records.lines.append(line)
-                else:
-                    detail = "An item of this page is not an object with fields."
-                    records.rejects.append(Rejected(Reason.NOT_AN_OBJECT, detail).at(line))
-        records.rejects.sort(key=lambda reject: reject.line)
-        return records
-
-
 def _recover(line: bytes) -> Iterator[dict[str, Any] | Rejected]:
     line = line.removeprefix(codecs.BOM_UTF8).strip(_PADDING)
-    if not line.decode(errors="replace").strip():
+    if not line.startswith(b"{") and not line.decode(errors="replace").strip():
         return
     outcome = decode_record(line)
     if isinstance(outcome, Rejected) and (parts := _joined_objects(line, outcome)):
@@ -116,22 +87,6 @@ def detect(sample: FileStart) -> Detected | None:
 def _are_turns(fields: tuple[str, ...]) -> bool:
     """A record can have a field "from" or "role" too, beside those of its layout."""
     return names_a_speaker(fields) and not count_familiar(set(fields) - {"tools"})
-
-
-def detect_pages(sample: FileStart) -> Detected | None:
-    """The first of several lines has an array of records, and only keys about paging beside it."""
-    line, _, rest = sample.data.lstrip().partition(b"\n")
-    if not _OBJECT_LINE.fullmatch(line) or not rest.strip():
-        return None
-    keys = dict(members(line, 1))
-    others = [key for key in keys if not _PAGING.fullmatch(key)]
-    if len(others) != 1 or others[0] not in _PAGE_KEYS:
-        return None
-    fields = first_fields(line, keys[others[0]])
-    is_turn = names_a_speaker(fields) and count_familiar(fields) < 2
-    if not fields or is_turn or not (len(keys) > 1 or count_familiar(fields)):
-        return None
-    return Detected(JsonPages(others[0]))
 
 
 def detect_by_suffix(sample: FileStart) -> Detected | None:
