@@ -59,8 +59,8 @@ def take_data(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, InMemo
         options["splits"] = splits | dict(options.get("splits") or {})
     elif whole is not None:
         options["inputs"] = named(whole)
-    if isinstance(splits := options.get("splits"), Mapping):
-        options["splits"] = {split: named(value, f" {split}") for split, value in splits.items()}
+    if isinstance(given := options.get("splits"), Mapping):
+        options["splits"] = {split: named(value, f" {split}") for split, value in given.items()}
     if isinstance(sources := options.get("sources"), Mapping):
         options["sources"] = {
             name: {**it, "inputs": named(it.get("inputs"), f" of {name}")}

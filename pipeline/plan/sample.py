@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from itertools import chain, groupby
+from typing import Any
 
 from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.transforms import readers
@@ -125,7 +126,7 @@ def _first_to_pass(inputs: list[Input], heads: list[Head], sampler: Sampler) -> 
     """Where every sampled record is filtered out. Further on, `--where` is left aside: those that
     it drops tell the task as well, and that saves reading the whole input here."""
 
-    def shaped(pieces: Iterable[Head], **changes: None) -> Iterator[Head]:
+    def shaped(pieces: Iterable[Head], **changes: Any) -> Iterator[Head]:
         for piece in pieces:
             yield Head(piece.input, shape(piece.raw, replace(piece.input.shaping, **changes)))
 

@@ -90,6 +90,7 @@ def preview_input(recipe: Recipe, inputs: list[Input], storage: Storage, count: 
         notes.append("Under --overflow error, a run fails on a record that is too long.")
     if skipped := [name for name in _ACROSS_ROWS if getattr(recipe, name)]:
         notes.append(f"Not shown here: {', '.join(skipped)}. Preview the finished output for that.")
+    unused = {name for piece in pieces for name in piece.records.unused_fields}
     own = "built-in" if staged.template_is_built_in else "own"
     return View(
         task=rules.task,
@@ -99,7 +100,7 @@ def preview_input(recipe: Recipe, inputs: list[Input], storage: Storage, count: 
         rows=[each for each in found if isinstance(each, PreviewRow)],
         layouts=_layouts(pieces, rules.task),
         template=redact(recipe.chat_template or own) if previewer.used_template else None,
-        unused_fields=sorted({name for piece in pieces for name in piece.records.unused_fields}),
+        unused_fields=sorted(unused - set(recipe.carry)),
         rejects=rejects,
         notes=notes,
     )

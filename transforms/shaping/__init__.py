@@ -3,7 +3,7 @@
 import functools
 from dataclasses import replace
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.core.records import RawRecords
@@ -38,7 +38,8 @@ def apply_map(raw: RawRecords, shaping: Shaping) -> RawRecords:
     from tokenloom.transforms.shaping.map_function import call, unpack
 
     function = unpack(shaping.map)
-    values, lines, rejects = [], [], list(raw.rejects)
+    values: list[dict[str, Any]] = []
+    lines, rejects = [], list(raw.rejects)
     for record, line in zip(raw.values, raw.lines, strict=True):
         try:
             results = call(function, record)
@@ -60,7 +61,8 @@ def apply_expressions(raw: RawRecords, shaping: Shaping) -> RawRecords:
     expressions, stopped = expressions_of(shaping.where, shaping.set), 0
     holds = expressions[0].evaluate if shaping.where else None
     setters = [(it.field, it.evaluate) for it in expressions if it.field is not None]
-    values, lines, rejects, filtered = [], [], list(raw.rejects), Reason.FILTERED
+    values: list[dict[str, Any]] = []
+    lines, rejects, filtered = [], list(raw.rejects), Reason.FILTERED
     for record, line in zip(raw.values, raw.lines, strict=True):
         try:
             if holds and not holds(record):

@@ -96,7 +96,7 @@ class _SourceWriter:
         return name
 
     def text(self, body: list[nodes.Node]) -> str:
-        parts = []
+        parts: list[str] = []
         for node in body:
             match node:
                 case nodes.Output():

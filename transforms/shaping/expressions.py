@@ -55,6 +55,7 @@ class Expression:
         self._finish = bool if field is None else to_data
         self._sandbox = sandbox = RecordSandbox()
         try:
+            source.encode()  # Half of a surrogate pair is no text.
             tree = self._parse(source)
             self._check(tree)
             tree = _Prepare().visit(tree).set_environment(sandbox)
@@ -127,8 +128,8 @@ class Expression:
                 _unknown("filter" if is_filter else "test", use.name, list(known), use.lineno)
         for other in tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)):
             raise TemplateSyntaxError("it cannot load another template", other.lineno)
-        for constant in tree.find_all((nodes.Const, nodes.TemplateData)):
-            str(constant.value if isinstance(constant, nodes.Const) else constant.data).encode()
+        for constant in tree.find_all(nodes.Const):
+            str(constant.value).encode()
 
     def _called(self, tree: nodes.Template) -> Iterator[nodes.Name]:
         for call in tree.find_all(nodes.Call):

@@ -34,11 +34,11 @@ class Missing(StrictUndefined):
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(None)
 
-    def __float__(self) -> NoReturn:  # type: ignore[override]
+    def __float__(self) -> NoReturn:
         """The error that makes the filters `int` and `float` give their default, as for `none`."""
         raise TypeError(self._undefined_message)
 
-    __int__ = __float__  # type: ignore[assignment]
+    __int__ = __float__
 
 
 def missing(name: object) -> Missing:
@@ -81,7 +81,7 @@ def _to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(data, ensure_ascii=False, indent=indent)
 
 
-def _on_value(test: Callable[..., bool]) -> Callable[..., bool]:
+def _on_value(test: Any) -> Callable[..., bool]:
     return lambda *values: test(*map(value_of, values))
 
 
