@@ -32,7 +32,7 @@ _MAY_NAME_MEDIA = re.compile(
     r"|music|clip|frame|figure|fig|diagram|chart|scan|thumbnail|visual|mime|mimetype)s?"
 )
 _MEDIA_VALUE = re.compile(
-    r"\A(data:)?(image|audio|video)/"
+    r"\A(data:)?(image|audio|video)/[\w+-]+(;|\Z)"
     r"|\.(png|jpe?g|gif|webp|bmp|tiff?|heic|svg|wav|mp3|flac|ogg|opus|m4a|aac|mp4|mov|avi|mkv|webm)"
     r"(\?\S*|['\"].*)?\Z",
     re.IGNORECASE,

@@ -70,6 +70,7 @@ def test_a_sharegpt_call_joins_the_text_before_it():
         ),
         ({"role": "tool", "content": [{"type": "text", "value": "wet"}]}, {"content": "wet"}),
         ({"role": "tool", "content": [{"type": "city"}]}, {"content": '[{"type": "city"}]'}),
+        ({"role": "tool", "content": [{"type": "photo"}]}, {"content": '[{"type": "photo"}]'}),
         ({"role": "tool", "content": []}, {"content": "[]"}),
     ],
 )

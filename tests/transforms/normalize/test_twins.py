@@ -144,6 +144,8 @@ THINKING = '<think>\nHm.\n</think>\n\n{"name": "pick", "arguments": {"kind": "ri
         ({"messages": [ASK, FIG, ASK], "output": "Plum."}, LAST_OF_TWO),
         ({"conversation": [{"human": Q, "assistant": it} for it in ("Fig.", "Plum.")]}, TWO_TURNS),
         ({"conversations": [[Q, "Fig."], [Q, "Plum."]]}, TWO_TURNS),
+        ({"messages": [["human", Q], ["ai", "Plum."]]}, PAIR.chosen),
+        ({"query": Q, "response": "Plum.", "history": [["user", Q], ["bot", "Fig."]]}, TWO_TURNS),
         (
             {"conversation": [{"system": "Be brief.", "input": Q, "output": "Plum."}]},
             Conversation([BRIEF, ASK, PLUM]),

@@ -12,7 +12,7 @@ from tokenloom.transforms.normalize.conversations import (
     with_system_and_tools,
 )
 from tokenloom.transforms.normalize.layout import ANSWER_TASKS, Fields, Layout, Names, Raw
-from tokenloom.transforms.normalize.messages import read_messages
+from tokenloom.transforms.normalize.messages import are_role_tuples, read_messages
 from tokenloom.transforms.normalize.values import (
     as_answer,
     as_optional_text,
@@ -64,7 +64,7 @@ def read_history(record: Raw, fields: Fields) -> Conversation:
     history = None if not field or is_missing(record[field]) else as_structure(record[field], field)
     if is_blank(history):
         return Conversation([])
-    if not isinstance(history, list) or isinstance(history[0], dict):
+    if not isinstance(history, list) or isinstance(history[0], dict) or are_role_tuples(history):
         return read_messages(history, field, fields.reading)
     messages: list[Message] = []
     for pair in history:

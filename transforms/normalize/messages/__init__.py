@@ -1,5 +1,9 @@
 """Reads a list of messages, in any trainer's or provider's spelling."""
 
-from tokenloom.transforms.normalize.messages.turns import holds_messages, read_messages
+from tokenloom.transforms.normalize.messages.turns import (
+    are_role_tuples,
+    holds_messages,
+    read_messages,
+)
 
-__all__ = ["holds_messages", "read_messages"]
+__all__ = ["are_role_tuples", "holds_messages", "read_messages"]

@@ -1,6 +1,7 @@
 """The content of one message: text, or parts as OpenAI, Anthropic and Gemini write them."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,8 @@ from tokenloom.transforms.normalize.values import (
 )
 
 _ATTACHMENTS = frozenset({"file", "input_file", "document", "inline_data", "file_data"})
+# Narrower than `names_media`: in a tool's result, {"type": "photo"} is data.
+_MEDIA_PART = re.compile(r"(input_)?(image|audio|video)(s|_urls?)?")
 _TEXT = frozenset({"text", "input_text", "output_text", "refusal"})
 _REASONING = frozenset({"reasoning", "thinking", "reasoning_text", "summary_text"})
 _CALLS = frozenset({"tool_call", "function_call", "tool_use"})
@@ -48,7 +51,7 @@ class MessageContent:
 def read_content(value: Any, role: str, path: str, reading: Reading) -> MessageContent:
     """Parts are joined with nothing between them."""
     if not isinstance(value, list | dict):
-        return MessageContent("" if value is None else as_text(value, path), "", [], [], [], set())
+        return MessageContent("" if value is None else as_text(value, path))
     content = MessageContent()
     parts = value if isinstance(value, list) else [value]
     if len(parts) > 1 and not any(isinstance(part, dict) for part in parts):
@@ -140,7 +143,7 @@ def _is_parts(value: Any) -> bool:
 def _is_part(part: dict[str, Any]) -> bool:
     kind = snake_case(str(part.get("type")))
     is_text = kind in _TEXT and len(part.keys() - _ANNOTATIONS) == 1
-    return is_text or kind == "tool_result" or names_media(kind)
+    return is_text or kind == "tool_result" or _MEDIA_PART.fullmatch(kind) is not None
 
 
 def _is_media(kind: str) -> bool:

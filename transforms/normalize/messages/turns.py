@@ -97,6 +97,8 @@ def read_messages(value: Any, field: str, reading: Reading) -> Conversation:
 
 def _read_any_messages(items: list[Any], field: str, reading: Reading) -> Conversation:
     turns: list[_Turn] = []
+    if are_role_tuples(items):
+        items = [{"role": role, "content": content} for role, content in items]
     for item in items:
         for keys in _messages_in(item, field):
             for turn in _take_turns(keys, field, reading):
@@ -105,6 +107,18 @@ def _read_any_messages(items: list[Any], field: str, reading: Reading) -> Conver
     untrained = frozenset(at for at, turn in enumerate(turns) if not turn.is_trained)
     ranges = tuple((at, *each) for at, turn in enumerate(turns) for each in turn.untrained)
     return Conversation([turn.message for turn in turns], None, untrained, ranges)
+
+
+def are_role_tuples(items: list[Any]) -> bool:
+    """LangChain's [role, text] must not be taken for [request, answer].
+
+    >>> are_role_tuples([["human", "Hi."], ["ai", "Yes?"]]), are_role_tuples([["Hi.", "Yes?"]])
+    (True, False)
+    """
+    if not all(isinstance(item, list | tuple) and len(item) == 2 for item in items):
+        return False
+    roles = {_ROLES.get(fold(item[0])) for item in items}
+    return len(roles - {None}) > 1 or roles == {"user"}
 
 
 def _messages_in(item: Any, field: str) -> list[dict[str, Any]]:
