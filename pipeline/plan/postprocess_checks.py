@@ -24,10 +24,9 @@ def wants_postprocess(recipe: Recipe) -> bool:
 
 
 def check_postprocess(
-    recipe: Recipe, rules: Rules, staged: StagedTokenizer, inputs: Sequence[Input] = ()
+    recipe: Recipe, rules: Rules, staged: StagedTokenizer, inputs: Sequence[Input]
 ) -> None:
-    splits = {input.split for input in inputs} | set(recipe.splits)
-    if recipe.validation_fraction and VALIDATION in splits:
+    if recipe.validation_fraction and any(input.split == VALIDATION for input in inputs):
         raise UsageError(
             "The input has a validation split already. Leave --validation-fraction out."
         )

@@ -18,7 +18,7 @@ from tokenloom.pipeline.stages.postprocess.results import SelectedUnits
 from tokenloom.pipeline.stages.postprocess.sidecars import needed_sidecars, provide_sidecars
 from tokenloom.pipeline.stages.tokenize import TokenizedUnits, draft_of_units
 from tokenloom.transforms.core.errors import TokenloomError
-from tokenloom.transforms.core.units import TRAIN, UnitFile
+from tokenloom.transforms.core.units import TRAIN
 from tokenloom.transforms.postprocess.exchange.shard_assignment import plan_shards
 from tokenloom.transforms.postprocess.exchange.shard_builder import (
     ORIGINS,
@@ -47,7 +47,6 @@ def postprocess(tokenized: TokenizedUnits, plan: Plan, runner: Runner) -> Draft:
     units = list(_stored_units(tokenized))
     settings = _settings(plan, units)
     if units and wants_postprocess(plan.recipe):
-        _keep_shards_in_store(tokenized)
         redone = provide_sidecars(settings.sidecars, tokenized, plan, runner)
         draft = _write_shards(_select_rows(tokenized, units, settings, plan, runner), runner)
         draft.stats.notices += redone
@@ -116,14 +115,6 @@ def _shared_prompts(
     order = settings.splits.index
     found = plan.results.read("shared", list[SharedPrompts])
     return sorted(found, key=lambda it: (order(it.split), order(it.earlier)))
-
-
-def _keep_shards_in_store(tokenized: TokenizedUnits) -> None:
-    """The earlier output may hold a unit's only copy, and this stage's shards will replace it."""
-    for unit in tokenized.units:
-        stored = tokenized.store.url(unit.id.key, UnitFile.SHARD)
-        if unit.shard_url and unit.shard_url != stored:
-            tokenized.store.storage.link(unit.shard_url, stored)
 
 
 def _stored_units(tokenized: TokenizedUnits) -> Iterator[StoredUnit]:

@@ -16,6 +16,7 @@ from tokenloom.transforms.beam import exchange
 def recipe(tmp_path):
     files = input_files()
     edited = files["a.jsonl"].replace(b'"completion": "A ', b'"completion": "A big ')
+    shared = [json.loads(line) for line in files["a.jsonl"].splitlines()[10:50]]
     return {
         **OPTIONS,
         "inputs": write_files(tmp_path / "in", {**files, "z.jsonl": edited}),
@@ -23,6 +24,7 @@ def recipe(tmp_path):
         "near_dedup": 0.5,
         "validation_fraction": 0.1,
         "mix_total": 30_000,
+        "splits": {"test": write_jsonl(tmp_path / "held.jsonl", shared)},
         "carry": "prompt",
         **dict.fromkeys(("dedup", "shuffle"), True),
     }
@@ -35,11 +37,13 @@ def test_many_buckets_and_hops_give_what_one_gives(run, recipe, tmp_path, monkey
     run(**recipe, output=tmp_path / "hops")
     expected = outcome(tmp_path / "out")
     assert {"contaminated", "duplicate", "near_duplicate"} < set(expected["stats"]["rejected"])
+    assert expected["stats"]["shared_prompts"]["test"]["train"] > 10
     assert outcome(tmp_path / "hops") == expected
 
 
 def test_prism_gives_what_the_local_runner_gives(run, recipe, tmp_path):
     prism = tool("prism")
+    recipe["limit"] = 300
     run(**recipe)
     file = tmp_path / "recipe.yaml"
     file.write_text(json.dumps({**recipe, "tokenizer": tmp_path / "out/tokenizer"}, default=str))

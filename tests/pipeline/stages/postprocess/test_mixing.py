@@ -4,7 +4,7 @@ import pytest
 
 import tokenloom
 from tests.pipeline.running import expected_rows, sums, write_jsonl
-from tests.pipeline.stages.postprocess.outputs import rejects, rows, trained
+from tests.pipeline.stages.postprocess.outputs import notices, rejects, rows, trained
 from tokenloom.transforms.core.errors import TokenloomError
 
 
@@ -61,6 +61,9 @@ def test_shares_are_of_trained_tokens_and_the_statistics_count_what_was_written(
     sizes = [shard["rows"] for shard in result.manifest["shards"]]
     assert len(sizes) > 3 and max(sizes) - min(sizes) <= 1
     assert 0 < len(of_source(written[:300], "stories")) < 100
+    most = max(Counter(row["line"] for row in of_source(written, "sums")).values())
+    [(level, message)] = notices(result, "records_repeated")
+    assert level == "note" and "source sums" in message and f"up to {most} times" in message
 
 
 def test_a_new_weight_or_seed_tokenizes_nothing_and_a_new_source_only_itself(run, sources, engine):
@@ -118,6 +121,10 @@ def test_unshuffled_a_small_source_is_repeated_pass_after_pass(run, sources):
     assert lines[5000:5020] == sorted(set(lines[5000:5020]))
     assert lines[5020:] == list(range(1, 901))
     assert result.stats["rejected"] == {"sampled_out": 400}
+    [(level, message)] = notices(result, "records_repeated")
+    assert level == "warning"
+    assert message.startswith("The source more is too small for 5,020 rows, so its records are")
+    assert "used up to 101 times each" in message
 
 
 def test_a_record_of_several_rows_is_kept_or_left_out_whole(run, tmp_path):

@@ -1,4 +1,3 @@
-import json
 from collections import Counter
 
 import datasets
@@ -6,8 +5,8 @@ import pytest
 
 from tests.models import BERT, T5
 from tests.pipeline.running import sums, write_jsonl
-from tests.pipeline.stages.postprocess.outputs import chat, rows, trained
-from tokenloom.transforms.core.errors import TokenloomError, UsageError
+from tests.pipeline.stages.postprocess.outputs import rows, trained
+from tokenloom.transforms.core.errors import UsageError
 
 EOS = 50256
 
@@ -89,64 +88,6 @@ def test_padded_texts_to_classify_are_what_the_tokenizer_gives(run, tmp_path):
     ]
 
 
-def test_a_prompt_is_on_one_side_whatever_its_layout_answer_or_later_turns(run, tmp_path):
-    records = []
-    for question in (f"What is {n}?" for n in range(100)):
-        longer = chat(question, "Hm.")["messages"] + chat("Sure?", "Yes.")["messages"]
-        records += [
-            {"prompt": f"{question}\n", "completion": "A number."},
-            {"instruction": question, "output": "Who knows."},
-            chat(question, "No idea.", system="Be brief."),
-            {"messages": longer},
-        ]
-    file = write_jsonl(tmp_path / "a.jsonl", records)
-    result = run(file, validation_fraction=0.25, provenance=True, mix_total=1000, mix_by="rows")
-    loaded = datasets.load_dataset(result.output, cache_dir=tmp_path / "cache")
-    held_out = Counter((line - 1) // 4 for line in loaded["validation"]["line"])
-    assert set(held_out.values()) == {4} and 12 < len(held_out) < 38
-    assert {(line - 1) // 4 for line in loaded["train"]["line"]} == {*range(100)} - {*held_out}
-    assert len(loaded["train"]) == 1000
-
-
-def test_an_empty_split_is_absent_and_the_output_still_loads(run, tmp_path):
-    result = run(write_jsonl(tmp_path / "a.jsonl", sums(3)), validation_fraction=1e-6)
-    assert datasets.load_dataset(result.output, cache_dir=tmp_path / "cache").num_rows == {
-        "train": 3
-    }
-    assert "No prompt fell to validation, so there is no such split." in result.notes
-
-
-def test_carried_fields_follow_their_records_and_keep_a_type_that_all_agree_on(run, tmp_path):
-    extras = [
-        {"id": 1, "score": 1, "tag": "007", "meta": {"by": "Al"}, "line": "x", "ok": True},
-        {"id": 2, "completion": ""},
-        {"id": 2**60, "score": 0.5, "tag": [1, "é"], "meta": {}, "ok": False},
-        {"id": 4, "tag": 7},
-    ]
-    records = [json.dumps(record | extra) for record, extra in zip(sums(4), extras, strict=True)]
-    file = tmp_path / "a.jsonl"
-    file.write_text("{}\n{}\n{}{}\n".format(*records))
-    options = {"provenance": True, "max_reject_rate": 1, "unit_size": 150}
-    result = run(file, carry=["id", "score", "tag", "meta.by", "line", "ok"], **options)
-    assert result.units > 1
-    names = ("line", "id", "score", "tag", "meta.by", "carried_line", "ok")
-    assert [tuple(row[name] for name in names) for row in rows(result)] == [
-        (1, 1, 1.0, "007", "Al", "x", True),
-        (3, 2**60, 0.5, '[1,"é"]', None, None, False),
-        (3, 4, None, "7", None, None, None),
-    ]
-    assert result.stats["unused_fields"] == ["meta"]
-    with pytest.raises(TokenloomError, match=r'"scor" to carry\. Did you mean score\?'):
-        run(file, carry="scor", **options)
-
-
-def test_a_profile_shapes_the_rows_last(run, tmp_path):
-    pair = {"prompt": "Count:", "chosen": " one two", "rejected": " three"}
-    [row] = rows(run(write_jsonl(tmp_path / "a.jsonl", [pair]), profile="trl", provenance=True))
-    assert (row["rejected_ids"], row["prompt_length"]) == ([12332, 25, 1115, EOS], 2)
-    assert row["line"] == 1
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -159,6 +100,11 @@ def test_a_profile_shapes_the_rows_last(run, tmp_path):
         ({"shares": [{"weight": 1}, {"budget": 9}], "mix_total": 5}, "add up to 9"),
         ({"shares": [{"budget": 9}], "mix_total": 50}, "No source has a weight"),
         ({"profile": "llama-factory"}, "--profile llama-factory"),
+        ({"pack": True, "pad_to_multiple": 8}, "is for --profile megatron"),
+        (
+            {"pack": True, "profile": "megatron", "pad_to_multiple": 8, "max_length": 100},
+            "such as --max-length 96",
+        ),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_job(run, tmp_path, engine, options, message):

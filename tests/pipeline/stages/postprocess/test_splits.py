@@ -1,8 +1,10 @@
+from collections import Counter
+
 import datasets
 import pytest
 
 from tests.pipeline.running import expected_rows, sums, write_jsonl
-from tests.pipeline.stages.postprocess.outputs import notices, rejects, rows
+from tests.pipeline.stages.postprocess.outputs import chat, notices, rejects, rows
 from tokenloom.transforms.core.errors import UsageError
 
 
@@ -37,7 +39,10 @@ def test_the_steps_for_training_data_leave_another_split_whole_and_in_order(run,
         sources={"sums": {"inputs": train, "budget": 150}},
         splits={"test": test},
         decontaminate=test,
-        mix_by="rows", limit=40, validation_fraction=0.1, unit_size=2000,
+        mix_by="rows",
+        limit=40,
+        validation_fraction=0.1,
+        unit_size=2000,
         **dict.fromkeys(("dedup", "shuffle", "provenance"), True),
     )
     written = rows(result, "test")
@@ -95,3 +100,30 @@ def test_a_validation_fraction_beside_a_validation_split_is_refused(run, tmp_pat
     with pytest.raises(UsageError, match="has a validation split already"):
         run(file, splits={"validation": file}, validation_fraction=0.1)
     assert not engine.titles
+
+
+def test_a_prompt_is_on_one_side_whatever_its_layout_answer_or_later_turns(run, tmp_path):
+    records = []
+    for question in (f"What is {n}?" for n in range(100)):
+        longer = chat(question, "Hm.")["messages"] + chat("Sure?", "Yes.")["messages"]
+        records += [
+            {"prompt": f"{question}\n", "completion": "A number."},
+            {"instruction": question, "output": "Who knows."},
+            chat(question, "No idea.", system="Be brief."),
+            {"messages": longer},
+        ]
+    file = write_jsonl(tmp_path / "a.jsonl", records)
+    result = run(file, validation_fraction=0.25, provenance=True, mix_total=1000, mix_by="rows")
+    loaded = datasets.load_dataset(result.output, cache_dir=tmp_path / "cache")
+    held_out = Counter((line - 1) // 4 for line in loaded["validation"]["line"])
+    assert set(held_out.values()) == {4} and 12 < len(held_out) < 38
+    assert {(line - 1) // 4 for line in loaded["train"]["line"]} == {*range(100)} - {*held_out}
+    assert len(loaded["train"]) == 1000
+
+
+def test_an_empty_split_is_absent_and_the_output_still_loads(run, tmp_path):
+    result = run(write_jsonl(tmp_path / "a.jsonl", sums(3)), validation_fraction=1e-6)
+    assert datasets.load_dataset(result.output, cache_dir=tmp_path / "cache").num_rows == {
+        "train": 3
+    }
+    assert "No prompt fell to validation, so there is no such split." in result.notes
