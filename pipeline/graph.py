@@ -48,7 +48,7 @@ def tokenize(pipeline: "Pipeline", workers: int | None, *, plan: WorkerPlan) -> 
     from tokenloom.transforms.beam.tokenize import TokenizeUnits, merge_statistics
     from tokenloom.transforms.beam.write import Save, WriteRejects, WriteShards
 
-    units = pipeline | ReadUnits(plan.inputs, plan.reading, workers)
+    units = pipeline | ReadUnits(plan.inputs, plan.reading, workers, as_columns=True)
     tokenized = (
         units["raw"]
         | Normalize(plan.reading)
@@ -68,7 +68,7 @@ def survey_lengths(pipeline: "Pipeline", workers: int | None, *, plan: WorkerPla
     from tokenloom.transforms.beam.tokenize import TokenizeUnits, merge_statistics
     from tokenloom.transforms.beam.write import Save
 
-    units = pipeline | ReadUnits(plan.inputs, plan.reading, workers)
+    units = pipeline | ReadUnits(plan.inputs, plan.reading, workers, as_columns=True)
     tokenized = (
         units["raw"]
         | Normalize(plan.reading)
