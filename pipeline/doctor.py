@@ -69,11 +69,11 @@ def _about_inputs(inputs: Inputs) -> str:
 
 
 def _about_records(plan: Plan) -> str:
-    return f"A sample of {len(plan.sample.values):,} fits the task {plan.rules.task}."
+    return f"A sample of {len(plan.sample.records.values):,} fits the task {plan.rules.task}."
 
 
 def _writable_workspace(root: str, storage: Storage) -> Workspace:
-    """Writes a file as a run writes its lock, and leaves nothing behind."""
+    """Writes a file, reads it back and removes it, with any folders that it made."""
     try:
         workspace = Workspace(root, storage, versioned=False)
     except TokenloomError:
@@ -81,7 +81,7 @@ def _writable_workspace(root: str, storage: Storage) -> Workspace:
     probe, data = join(root, PRIVATE, f"doctor-{uuid.uuid4().hex}"), b"probe"
     new_folders = list(_missing_folders(probe))
     try:
-        storage.create_exclusive(probe, data)
+        storage.write(probe, data)
         if storage.read(probe) != data:
             raise TokenloomError(f"{redact(root)} gives back other bytes than were written.")
     finally:

@@ -12,6 +12,8 @@ import tokenloom
 from tests.models import BERT, GPT2, SMOL, T5
 from tests.pipeline.running import write_jsonl
 
+# GPT-2's tokenizer, trained anew on these records. A model's time goes with its vocabulary.
+SMALL, SMALL_VOCABULARY, SMALL_EOS = "small", 512, 0
 FRUITS = ["plum", "ripe pear", "fig", "small green lime", "date", "sour red cherry", "quince"]
 
 
@@ -43,19 +45,19 @@ def chat_pair(n):
 
 # For each kind: the task, the tokenizer, how many records, and the record of a number.
 KINDS = {
-    "sft": ("sft", GPT2, 61, completion),
-    "even": ("sft", GPT2, 64, completion),
+    "sft": ("sft", SMALL, 61, completion),
+    "even": ("sft", SMALL, 64, completion),
     "prompt": ("prompt", SMOL, 4, lambda n: {"prompt": turns(prompt(n))}),
     "chat": ("sft", SMOL, 4, lambda n: {"prompt": turns(prompt(n)), "completion": said(n)}),
-    "text": ("text", GPT2, 4, lambda n: {"text": prompt(n) + answer(n)}),
+    "text": ("text", SMALL, 4, lambda n: {"text": prompt(n) + answer(n)}),
     "preference": (
         "preference",
-        GPT2,
+        SMALL,
         4,
         lambda n: {"prompt": prompt(n), "chosen": answer(n), "rejected": " no idea"},
     ),
     "chat_pair": ("preference", SMOL, 2, chat_pair),
-    "kto": ("kto", GPT2, 7, lambda n: completion(n) | {"label": n % 2 == 0}),
+    "kto": ("kto", SMALL, 7, lambda n: completion(n) | {"label": n % 2 == 0}),
     "classify": (
         "classify",
         BERT,
@@ -79,6 +81,8 @@ def records(kind):
 def _made(root, kind, options):
     folder = Path(tempfile.mkdtemp(prefix=kind, dir=root))
     task, tokenizer, *_ = KINDS[kind]
+    if tokenizer == SMALL and not (tokenizer := root / SMALL).exists():
+        tokenizer_of(SMALL).save_pretrained(tokenizer)
     source = write_jsonl(folder / "records.jsonl", records(kind))
     defaults = {"task": task, "tokenizer": tokenizer, "max_length": 96, "encoder": "reference"}
     # Several shards for sft.
@@ -113,7 +117,10 @@ def plain(row):
 def tokenizer_of(name):
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer = AutoTokenizer.from_pretrained(GPT2 if name == SMALL else name)
+    if name == SMALL:
+        texts = [prompt(n) + answer(n) + " no idea" for n in range(64)]
+        tokenizer = tokenizer.train_new_from_iterator(texts, SMALL_VOCABULARY, show_progress=False)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return tokenizer
 
@@ -134,9 +141,13 @@ def tiny(family="llama", head="CausalLM", seed=0, attention=None, **settings):
     config = transformers.AutoConfig.for_model(
         family, **sizes | common | extras.get(family, {}) | settings
     )
+    torch.set_num_threads(1)
     torch.manual_seed(seed)
     factory = getattr(transformers, f"AutoModelFor{head}")
     return factory.from_config(config, attn_implementation=attention).eval()
+
+
+small = functools.partial(tiny, vocab_size=SMALL_VOCABULARY)
 
 
 def arguments(kind, folder, **settings):

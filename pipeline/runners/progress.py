@@ -29,7 +29,7 @@ class Progress:
         pass
 
 
-class _Lines(Progress):
+class _LogLines(Progress):
     def _display(self) -> contextlib.AbstractContextManager[object]:
         self._say(f"{self._title}...")
         return contextlib.nullcontext()
@@ -65,4 +65,4 @@ class _Bar(Progress):
 
 
 def on_standard_error() -> Progress:
-    return _Bar() if sys.stderr.isatty() else _Lines()
+    return _Bar() if sys.stderr.isatty() else _LogLines()

@@ -19,6 +19,7 @@ from google.cloud import dataflow, secretmanager
 
 import tokenloom
 from tests.corpus import OPTIONS, input_files, outcome
+from tests.launch.conftest import cut_archive
 from tests.launch.dataflow_mock import DataflowMock, parse, run_staged_graph
 from tokenloom.launch.dataflow import template
 from tokenloom.pipeline.cli import main
@@ -52,7 +53,7 @@ def service(bucket, monkeypatch):
 def recipe(bucket, baseline):
     bucket.put({f"in/{name}": data for name, data in input_files().items()})
     places = {"inputs": f"{bucket.url}/in", "output": f"{bucket.url}/out"}
-    tokenizer = str(baseline / "out/tokenizer")
+    tokenizer = str(baseline / "tokenizer")
     return {**OPTIONS, **places, "tokenizer": tokenizer, "storage_options": bucket.options}
 
 
@@ -80,9 +81,9 @@ def test_the_job_request_fits_the_schema_and_its_graph_gives_the_local_rows(
 
 @on_gcs
 def test_a_failure_in_a_worker_is_one_line(bucket, service, recipe, caplog):
-    bucket.put({"in/b.jsonl.gz": input_files()["b.jsonl.gz"][:-20]})
+    bucket.put({"in/b.jsonl.gz": cut_archive()})
     with pytest.raises(TokenloomError, match=f"^{bucket.url}/in/b.jsonl.gz[^\n]*$"):
-        tokenloom.run(**recipe, beam_options=service.flags)
+        tokenloom.run(**recipe | {"unit_size": 1 << 20}, beam_options=service.flags)
     assert len(service.jobs) == 1
 
 

@@ -20,7 +20,7 @@ SCHEDULES = ROOT / "launch/schedules"
 def write_recipe(baseline, folder):
     places = {
         "inputs": baseline / "in",
-        "tokenizer": baseline / "out/tokenizer",
+        "tokenizer": baseline / "tokenizer",
         "output": folder / "out",
     }
     (folder / "a recipe.yaml").write_text(json.dumps({**OPTIONS, **places}, default=str))

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.training import plain, stored, tiny
+from tests.training import SMALL_EOS, plain, records, small, stored, tiny
 from tokenloom import UsageError
 from tokenloom.torch import Collator, TokenDataset
 
@@ -58,8 +58,8 @@ def test_eos_is_still_trained_after_padding_with_eos(made):
     rows = TokenDataset(made("sft"))
     batch = Collator.from_output(made("sft"))([rows[0], rows[1]])
     end = len(rows[0]["input_ids"])
-    assert batch["input_ids"][0, end - 1 :].unique().tolist() == [50256]
-    assert batch["labels"][0, end - 1 : end + 1].tolist() == [50256, X]
+    assert batch["input_ids"][0, end - 1 :].unique().tolist() == [SMALL_EOS]
+    assert batch["labels"][0, end - 1 : end + 1].tolist() == [SMALL_EOS, X]
     assert batch["attention_mask"][0, end - 1 : end + 1].tolist() == [1, 0]
 
 
@@ -70,7 +70,8 @@ def test_eos_is_still_trained_after_padding_with_eos(made):
 )
 @torch.no_grad()
 def test_a_batch_has_the_loss_of_its_rows_alone(made, kind, family, head, side):
-    model, rows = tiny(family, head), list(TokenDataset(made(kind)))[:3]
+    model = (tiny if family == "t5" else small)(family, head)
+    rows = list(TokenDataset(made(kind)))[:3]
     total = count = 0
     for row in rows:
         trained = (row["labels"][kind != "seq2seq" :] != X).sum()
@@ -127,3 +128,14 @@ def test_stored_padding_keeps_its_width_and_extra_columns_come_only_when_asked_f
 def test_a_wrong_option_is_refused(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         Collator(**{"task": "sft", "pad_id": 0} | options)
+
+
+@torch.no_grad()
+def test_prompts_pad_on_the_left_and_generate_what_each_does_alone(made):
+    rows, model = list(TokenDataset(made("prompt"))), tiny()
+    batch = Collator.from_output(made("prompt"), keep=["prompt"])(rows)
+    assert batch.pop("prompt") == [record["prompt"] for record in records("prompt")]
+    assert not batch["attention_mask"].all()
+
+    each = [model.generate(row["input_ids"][None], max_new_tokens=1)[0, -1] for row in rows]
+    assert model.generate(**batch, max_new_tokens=1)[:, -1].tolist() == torch.stack(each).tolist()

@@ -9,9 +9,10 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+from tests.pipeline.running import write_jsonl
 from tests.servers import bucket, gs_port, s3_port  # noqa: F401
-from tests.training import plain, stored
-from tokenloom import TokenloomError, UsageError
+from tests.training import SMALL_EOS, plain, records, stored
+from tokenloom import TokenloomError, UsageError, run
 from tokenloom.torch import Collator, TokenDataset, TokenStream, _cache
 
 OLD, NEW = "2031-04-05T000000Z", "2031-04-06T000000Z"
@@ -110,6 +111,7 @@ def test_a_new_version_decodes_only_its_new_shards(made, tmp_path):
     [
         ("preference", {}, {"profile": "trl"}),
         ("kto", {}, {"profile": "llama-factory", "format": "arrow"}),
+        ("sft", {}, {"profile": "loss-mask"}),
         ("sft", {"pack": True}, {"profile": "megatron", "pack": True}),
     ],
 )
@@ -126,6 +128,14 @@ def test_each_split_is_read_with_its_extra_columns(made):
         assert rows_of(TokenDataset(folder, split)) == stored(folder, split)
     with pytest.raises(UsageError, match='no split "test", only train, validation'):
         TokenDataset(folder, split="test")
+
+
+def test_a_split_of_any_name_is_read(made, tmp_path):
+    held_out = write_jsonl(tmp_path / "held.jsonl", records("text"))
+    source, tokenizer = made("text").with_name("records.jsonl"), made("text") / "tokenizer"
+    run(source, splits={"held_out": held_out}, tokenizer=tokenizer, output=tmp_path / "out")
+    assert rows_of(TokenDataset(tmp_path / "out", "held_out")) == stored(made("text"))
+    assert rows_of(TokenStream(tmp_path / "out", "held_out", shuffle=False)) == stored(made("text"))
 
 
 def test_a_pickle_holds_no_rows_and_stays_with_its_version(made, tmp_path):
@@ -175,7 +185,7 @@ def test_a_remote_output_is_read_also_by_forked_workers(made, bucket, tmp_path):
     url = f"{bucket.url}/out"
 
     assert rows_of(TokenDataset(url, cache_dir=tmp_path, **options)) == stored(folder)
-    assert Collator.from_output(url, **options).pad_id == 50256
+    assert Collator.from_output(url, **options).pad_id == SMALL_EOS
     stream = TokenStream(url, shuffle=False, **options)
     assert rows_of(DataLoader(stream, None, num_workers=2, timeout=120)) == stored(folder)
 

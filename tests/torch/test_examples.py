@@ -20,8 +20,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
     ],
 )
 def test_an_example_trains(script, tokenizer, family, head, printed, tmp_path, monkeypatch, capsys):
-    tiny(family, head).save_pretrained(tmp_path / "model")
-    tokenizer_of(tokenizer).save_pretrained(tmp_path / "model")
+    texts = [(EXAMPLES / name).read_text() for name in ("sft.jsonl", "pairs.jsonl", "spam.csv")]
+    # A model's time goes with its vocabulary.
+    smaller = tokenizer_of(tokenizer).train_new_from_iterator(texts, 1000, show_progress=False)
+    smaller.save_pretrained(tmp_path / "model")
+    tiny(family, head, vocab_size=len(smaller)).save_pretrained(tmp_path / "model")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [script, str(tmp_path / "model")])
 

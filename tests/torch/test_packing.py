@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.training import plain, stored, tiny
+from tests.training import plain, small, stored
 from tokenloom import UsageError
 from tokenloom.torch import Collator, TokenDataset
 
@@ -36,7 +36,7 @@ def test_each_packed_example_has_the_logits_that_it_has_alone(
     made, attention, family, side, options
 ):
     folder = made("sft", pack=True, **options)
-    model = tiny(family, attention=attention, use_cache=True)
+    model = small(family, attention=attention, use_cache=True)
     rows = [TokenDataset(folder)[index] for index in (0, -1)]
     collate = Collator.from_output(folder, padding_side=side, pad_to_multiple_of=7)
     batch = collate(rows)
@@ -60,8 +60,8 @@ def test_each_packed_example_has_the_logits_that_it_has_alone(
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_model_that_ignores_the_boundaries_is_found_out(dtype):
-    collate, leaking = Collator("sft", 0), tiny("bloom", vocab_size=32).to(dtype).train()
-    collate.check_packing(tiny(vocab_size=32).to(dtype))
+    collate, leaking = Collator("sft", 0), small("bloom", vocab_size=32).to(dtype).train()
+    collate.check_packing(small(vocab_size=32).to(dtype))
     with pytest.raises(UsageError, match="BloomForCausalLM, packed examples see each other"):
         collate.check_packing(leaking)
     assert leaking.training
@@ -78,7 +78,7 @@ def test_packed_rows_that_lost_their_boundaries_are_refused(made):
 @pytest.mark.parametrize("options", [{}, {"pad_to_max_length": True}])
 @torch.no_grad()
 def test_a_flattened_batch_is_one_row_without_padding_and_has_the_same_loss(made, options):
-    folder, model = made("sft", pack=True, **options), tiny()
+    folder, model = made("sft", pack=True, **options), small()
     rows = [TokenDataset(folder)[index] for index in (-1, 0)]
     collate = Collator.from_output(folder, flatten=True)
     flat, lengths = collate(rows), torch.cat([row["seq_lengths"] for row in rows])
@@ -93,7 +93,7 @@ def test_a_flattened_batch_is_one_row_without_padding_and_has_the_same_loss(made
 def test_linear_attention_needs_a_flat_batch_and_kernels_that_read_its_boundaries():
     sizes = {"vocab_size": 32, "intermediate_size": 16, "num_key_value_heads": 2, "head_dim": 16}
     heads = {f"linear_num_{kind}_heads": 2 for kind in ("key", "value")}
-    model = tiny(
+    model = small(
         "qwen3_5_text", layer_types=["linear_attention", "full_attention"], **sizes | heads
     )
     with pytest.raises(UsageError, match="flatten=True"):

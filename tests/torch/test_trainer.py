@@ -1,8 +1,7 @@
 import pytest
 from transformers import DataCollatorForSeq2Seq, Trainer, TrainingArguments
 
-from tests.models import GPT2
-from tests.training import arguments, losses, records, stored, tiny, tokenizer_of
+from tests.training import SMALL, arguments, losses, records, small, stored, tokenizer_of
 from tokenloom import UsageError
 from tokenloom.torch import Collator, TokenDataset, TokenStream
 
@@ -11,18 +10,18 @@ IN_ORDER = {"train_sampling_strategy": "sequential"}
 
 def train(folder, dataset, collate, **settings):
     args = arguments(TrainingArguments, folder, **IN_ORDER | settings)
-    return losses(Trainer(tiny(), args, collate, dataset))
+    return losses(Trainer(small(), args, collate, dataset))
 
 
 def by_hand(record):
-    tokenizer = tokenizer_of(GPT2)
+    tokenizer = tokenizer_of(SMALL)
     prompt = tokenizer(record["prompt"]).input_ids
     answer = tokenizer(record["completion"] + tokenizer.eos_token).input_ids
     return {"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer}
 
 
 def test_the_losses_equal_those_of_rows_tokenized_by_hand(made, tmp_path):
-    folder, theirs = made("sft"), DataCollatorForSeq2Seq(tokenizer_of(GPT2))
+    folder, theirs = made("sft"), DataCollatorForSeq2Seq(tokenizer_of(SMALL))
     expected = pytest.approx(train(tmp_path, list(map(by_hand, records("sft"))), theirs), rel=1e-5)
     ours = Collator.from_output(folder)
 
@@ -40,7 +39,7 @@ def test_a_packed_row_has_the_loss_of_its_examples_in_a_batch(made, tmp_path):
         examples.append(known[tuple(ids[:length])])
         ids = ids[length:]
     together = once | {"per_device_train_batch_size": len(examples)}
-    expected = train(tmp_path, examples, DataCollatorForSeq2Seq(tokenizer_of(GPT2)), **together)
+    expected = train(tmp_path, examples, DataCollatorForSeq2Seq(tokenizer_of(SMALL)), **together)
     collate, stream = Collator.from_output(folder), TokenStream(folder, shuffle=False)
     whole = {"accelerator_config": {"dispatch_batches": False}}
 

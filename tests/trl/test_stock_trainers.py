@@ -4,15 +4,15 @@ import pytest
 import trl
 from datasets import Dataset, load_dataset
 
-from tests.models import GPT2, SMOL
-from tests.training import arguments, losses, records, stored, tiny, tokenizer_of
+from tests.models import SMOL
+from tests.training import SMALL, arguments, losses, records, small, stored, tokenizer_of
 from tokenloom.torch import TokenDataset
 
 
-def sft(folder, dataset, tokenizer=GPT2, **settings):
+def sft(folder, dataset, tokenizer=SMALL, **settings):
     args = arguments(trl.SFTConfig, folder, **{"pad_to_multiple_of": None} | settings)
     return trl.SFTTrainer(
-        tiny(), args, train_dataset=dataset, processing_class=tokenizer_of(tokenizer)
+        small(), args, train_dataset=dataset, processing_class=tokenizer_of(tokenizer)
     )
 
 
@@ -40,9 +40,9 @@ def test_sft_has_the_same_loss_on_packed_rows_as_on_all_the_records(made, tmp_pa
 
 def test_the_reward_trainer_has_the_losses_of_its_own_preparation(made, tmp_path):
     def train(dataset):
-        model = tiny(head="SequenceClassification", num_labels=1)
+        model = small(head="SequenceClassification", num_labels=1)
         args = arguments(trl.RewardConfig, tmp_path, max_length=None, pad_to_multiple_of=None)
-        tokenizer = tokenizer_of(GPT2)
+        tokenizer = tokenizer_of(SMALL)
         return losses(
             trl.RewardTrainer(model, args, train_dataset=dataset, processing_class=tokenizer)
         )

@@ -4,19 +4,19 @@ import pytest
 import trl
 from datasets import Dataset, load_dataset, load_from_disk
 
-from tests.models import GPT2, SMOL
-from tests.training import arguments, losses, records, stored, tiny, tokenizer_of
+from tests.models import SMOL
+from tests.training import SMALL, arguments, losses, records, small, stored, tokenizer_of
 from tokenloom import TokenloomError, UsageError
 from tokenloom.torch import TokenDataset
 from tokenloom.trl import DPOTrainer, KTOTrainer
 from tokenloom.trl._fit import require_trl
 
 
-def build(kind, folder, dataset, tokenizer=GPT2, collate=None, **settings):
+def build(kind, folder, dataset, tokenizer=SMALL, collate=None, **settings):
     config = trl.DPOConfig if issubclass(kind, trl.DPOTrainer) else trl.KTOConfig
     args = arguments(config, folder, **{"pad_to_multiple_of": None} | settings)
     # Against a copy of itself, a model's first loss is the same constant on any rows.
-    return kind(tiny(), tiny(seed=1), args, collate, dataset, None, tokenizer_of(tokenizer))
+    return kind(small(), small(seed=1), args, collate, dataset, None, tokenizer_of(tokenizer))
 
 
 def own_losses(kind, folder, name, **settings):

@@ -7,7 +7,7 @@ import torch
 from tokenloom.transforms.core.errors import UsageError
 
 
-class Batch(dict[str, Any]):
+class CollatedBatch(dict[str, Any]):
     """A dict with `to`, since not all of its values are tensors."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -20,8 +20,8 @@ class Batch(dict[str, Any]):
                 'TokenStream, set accelerator_config={"dispatch_batches": False}.'
             )
 
-    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
-        moved = Batch()
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "CollatedBatch":
+        moved = CollatedBatch()
         for name, value in self.items():
             is_tensor = isinstance(value, torch.Tensor)
             moved[name] = value.to(device, non_blocking=non_blocking) if is_tensor else value

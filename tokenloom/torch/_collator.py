@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tokenloom.pipeline.output.folder import Output
-from tokenloom.torch._batch import Batch
+from tokenloom.torch._batch import CollatedBatch
 from tokenloom.torch._packing import (
     PROBE,
     boundaries,
@@ -75,7 +75,7 @@ class Collator:
         if isinstance(self.keep, str):
             raise UsageError(f"keep takes a list, as in keep=[{self.keep!r}].")
 
-    def __call__(self, rows: RowList) -> Batch:
+    def __call__(self, rows: RowList) -> CollatedBatch:
         try:
             columns = self._columns(rows)
             kept = {name: [row[name] for row in rows] for name in self.keep}
@@ -85,7 +85,7 @@ class Collator:
                 "Trainer, set remove_unused_columns=False. Read an output that was made with "
                 "--profile through TokenDataset."
             ) from None
-        batch = Batch()
+        batch = CollatedBatch()
         for name, value in (columns | kept).items():
             batch[name] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
         return batch

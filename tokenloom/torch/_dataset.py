@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from torch.utils.data import Dataset
 
 from tokenloom.torch._rows import Row, Rows
-from tokenloom.torch._split import Folder, Split, StorageOptions
+from tokenloom.torch._split import Folder, OutputSplit, StorageOptions
 from tokenloom.transforms.storage import redact
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class TokenDataset(Dataset[Row]):
         cache_dir: Folder | None = None,
         storage_options: StorageOptions | None = None,
     ) -> None:
-        opened = self._split = Split.open(output, split, storage_options)
+        opened = self._split = OutputSplit.open(output, split, storage_options)
         self._length = opened.rows
         self._files = opened.local_files(cache_dir)
         self._rows: Rows | None = self._map()

@@ -23,7 +23,7 @@ class ShuffleWindow(NamedTuple):
     rows: Array
 
 
-class _Piece(NamedTuple):
+class _ShardSlice(NamedTuple):
     shard: int
     start: int
     stop: int
@@ -69,16 +69,16 @@ class Order:
             by_shard.setdefault(shard, []).append(row - starts[shard])
         return by_shard
 
-    def _pieces(self, rank: int, left_out: dict[int, list[int]]) -> Iterator[_Piece]:
+    def _pieces(self, rank: int, left_out: dict[int, list[int]]) -> Iterator[_ShardSlice]:
         start = rank * self.rows_per_rank
         stop = start + self.rows_per_rank
         for shard in self._permutation(len(self.sizes), _SHARDS).tolist():
             size = self.sizes[shard] - len(left_out.get(shard, ()))
             if max(start, 0) < min(stop, size):
-                yield _Piece(shard, max(start, 0), min(stop, size))
+                yield _ShardSlice(shard, max(start, 0), min(stop, size))
             start, stop = start - size, stop - size
 
-    def _rows(self, pieces: list[_Piece], left_out: dict[int, list[int]]) -> Array:
+    def _rows(self, pieces: list[_ShardSlice], left_out: dict[int, list[int]]) -> Array:
         parts, offset = [], 0
         for shard, start, stop in pieces:
             rows = self._permutation(self.sizes[shard], _ROWS, shard)

@@ -25,12 +25,12 @@ _SHARDS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Split:
+class OutputSplit:
     output: Output
     shards: tuple[Shard, ...]
 
     @classmethod
-    def open(cls, folder: Folder, name: str, options: StorageOptions | None) -> "Split":
+    def open(cls, folder: Folder, name: str, options: StorageOptions | None) -> "OutputSplit":
         output = Output.open(folder, Storage(options or {}))
         shards = tuple(shard for shard in output.manifest.shards if shard.split == name)
         if not shards:

@@ -18,7 +18,7 @@ from tokenloom.torch._ranks import (
     process_ranks,
 )
 from tokenloom.torch._rows import Row, Rows
-from tokenloom.torch._split import Folder, Split, StorageOptions
+from tokenloom.torch._split import Folder, OutputSplit, StorageOptions
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.core.fingerprints import fingerprint
 from tokenloom.transforms.storage import redact
@@ -55,7 +55,7 @@ class TokenStream(IterableDataset[Row]):
     ) -> None:
         if window < 1 or seed < 0:
             raise UsageError("`window` must be at least 1, and `seed` at least 0.")
-        self._split = Split.open(output, split, storage_options)
+        self._split = OutputSplit.open(output, split, storage_options)
         self._shuffle, self._seed, self._window = shuffle, seed, window
         self._given_ranks = given_ranks(rank, world_size)
         self._parent_ranks, self._parent_divides = ALONE, False

@@ -85,7 +85,7 @@ def check(cluster, start_host, files):
     # The function's file is on the driver's disk alone.
     (cluster.folder / "shout.py").write_text(SHOUT)
     options = {"map": f"{cluster.folder}/shout.py:shout", "dedup": True, "shuffle": True}
-    cluster.remote("mapped", **options)
+    assert cluster.remote("mapped", **options).stats["rejected"].keys() > {"filtered", "duplicate"}
     assert all(host.written("gs://bucket/mapped/*.shard") for host in cluster.hosts)
     cluster.compare("mapped", "*/postprocess/shards/*", **options)
 
