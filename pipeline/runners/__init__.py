@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from tokenloom.pipeline.options import beam_flags
-from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.runners.job import Job, Runner
 from tokenloom.pipeline.runners.local.runner import LocalRunner
 from tokenloom.pipeline.runners.progress import Progress
 from tokenloom.transforms.core.units import Input
+
+# The local engine imports this package, and has no use for the options.
+if TYPE_CHECKING:
+    from tokenloom.pipeline.options.recipe import Recipe
 
 _LOCAL_RUNNERS = {"direct", "fnapi", "switchingdirect", "bundlebaseddirect"}
 _PLAIN_TEXT = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
@@ -16,9 +19,11 @@ _PLAIN_TEXT = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
 _GROWTH = 20
 
 
-def choose_runner(recipe: Recipe, inputs: Sequence[Input], progress: Progress) -> Runner:
+def choose_runner(recipe: "Recipe", inputs: Sequence[Input], progress: Progress) -> Runner:
     workers = recipe.workers
     if recipe.beam_options:
+        from tokenloom.pipeline.options import beam_flags
+
         options = beam_flags.parse(recipe.beam_options)
         name = (options.runner or "direct").rpartition(".")[2].lower().removesuffix("runner")
         if name not in _LOCAL_RUNNERS:

@@ -5,6 +5,7 @@ FnApiRunner by name, since the DirectRunner would first try to download Prism.
 """
 
 import gc
+import importlib
 import itertools
 import multiprocessing
 import os
@@ -26,7 +27,10 @@ from tokenloom.transforms.beam.events import FILE_VARIABLE, Event, announce, ann
 from tokenloom.transforms.core.errors import describe
 
 # Beam imports these if it can, for connectors that we do not use. They are half of its start-up.
-_CONNECTOR_LIBRARIES = ("google.cloud.storage", "google.auth", "boto3", "pymongo", "bson")
+_CONNECTOR_LIBRARIES = (
+    *("apache_beam.io.gcp.bigquery", "google.api_core", "google.auth", "google.cloud.storage"),
+    *("boto3", "bson", "pymongo"),
+)
 
 
 def main(start_method: str) -> None:
@@ -54,7 +58,10 @@ def _import_beam() -> None:
     import apache_beam.runners.portability.fn_api_runner.fn_runner  # noqa: F401
 
     sys.meta_path.remove(connectors)
-    import tokenloom.transforms.beam.write  # noqa: F401
+    # Once, before the workers are forked, and not in each of them.
+    for step in "read", "tokenize", "write":
+        importlib.import_module(f"tokenloom.transforms.beam.{step}")
+    importlib.import_module("pyarrow.parquet")
 
     # A unit is a great many new objects without cycles, which the collector would scan in vain.
     gc.freeze()
