@@ -1,6 +1,7 @@
 """Each further layout gives what its twin of plain messages gives, from JSON, Parquet and CSV."""
 
 import json
+from random import Random
 
 import pytest
 
@@ -15,8 +16,10 @@ from tests.transforms.normalize.reading import (
     reject,
     stored_forms,
 )
-from tokenloom.transforms.core.choices import Task
+from tests.transforms.normalize.test_scored import ULTRAFEEDBACK
+from tokenloom.transforms.core.choices import PromptFormat, Task
 from tokenloom.transforms.core.records import Conversation, Document, Judged, Pair
+from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
 
 Q = ASK["content"]
 SCHEMA = {"type": "object", "properties": {"kind": {"type": "string"}}}
@@ -124,67 +127,65 @@ TREE = reply(
 THINKING = '<think>\nHm.\n</think>\n\n{"name": "pick", "arguments": {"kind": "ripe"}}'
 
 
-@pytest.mark.parametrize(
-    ("record", "expected"),
-    [
-        (ANTHROPIC, WITH_IDS),
-        (RESPONSES, WITH_IDS),
-        (
-            gemini("systemInstruction", "functionDeclarations", "functionCall", "functionResponse"),
-            GEMINI,
-        ),
-        (
-            gemini(
-                "system_instruction", "function_declarations", "function_call", "function_response"
-            ),
-            GEMINI,
-        ),
-        ({"input": Q, "output": RESPONSES["output"]}, PAIR.chosen),
-        ({"input": [ASK, FIG, ASK], "output": "Plum."}, LAST_OF_TWO),
-        ({"messages": [ASK, FIG, ASK], "output": "Plum."}, LAST_OF_TWO),
-        ({"conversation": [{"human": Q, "assistant": it} for it in ("Fig.", "Plum.")]}, TWO_TURNS),
-        ({"conversations": [[Q, "Fig."], [Q, "Plum."]]}, TWO_TURNS),
-        ({"messages": [["human", Q], ["ai", "Plum."]]}, PAIR.chosen),
-        ({"query": Q, "response": "Plum.", "history": [["user", Q], ["bot", "Fig."]]}, TWO_TURNS),
-        (
-            {"conversation": [{"system": "Be brief.", "input": Q, "output": "Plum."}]},
-            Conversation([BRIEF, ASK, PLUM]),
-        ),
-        ({"query": Q, "response": "Plum.", "history": [[Q, "Fig."]]}, TWO_TURNS),
-        ({"query": Q, "response": "Plum.", "history": [{"user": Q, "bot": "Fig."}]}, TWO_TURNS),
-        ({"query": Q, "response": "Plum.", "history": [], "label": 0}, Judged(PAIR.chosen, False)),
-        ({"query": "fruit", "response": "x", "messages": [ASK, PLUM]}, PAIR.chosen),
-        (
-            {"conversations": [ASK, {"from": "function_call", "value": THINKING}]},
-            Conversation([ASK, GEMINI.messages[2] | {"content": ""}]),
-        ),
-        (TREE, TWO_TURNS),
-        ({"message_tree_id": "t", "prompt": TREE}, TWO_TURNS),
-        ({"messages": [ASK, FIG, ASK, PLUM], "rejected_response": "Fig."}, LATER_PAIR),
-        ({"messages": [ASK, PLUM], "rejected_response": [FIG]}, PAIR),
-        ({"messages": [ASK, PLUM], "rejected_messages": [ASK, FIG]}, PAIR),
-        ({"messages": [ASK, PLUM], "response": "Plum.", "rejected_response": "Fig."}, PAIR),
-        ({"chosen_messages": [ASK, PLUM], "rejected_messages": [ASK, FIG]}, PAIR),
-        ({"instruction": Q, "chosen_response": "Plum.", "rejected_response": "Fig."}, PAIR),
-        (
-            {
-                "query": Q,
-                "response": "Plum.",
-                "rejected_response": "Fig.",
-                "history": [[Q, "Fig."]],
-            },
-            LATER_PAIR,
-        ),
-        (
-            {
-                "input": {"messages": [ASK], "tools": TOOLS, "parallel_tool_calls": True},
-                "preferred_output": [PLUM],
-                "non_preferred_output": [FIG],
-            },
-            Pair(Conversation([ASK, PLUM], TOOLS), Conversation([ASK, FIG], TOOLS)),
-        ),
-    ],
-)
+TWINS = [
+    (ANTHROPIC, WITH_IDS),
+    (RESPONSES, WITH_IDS),
+    (
+        gemini("systemInstruction", "functionDeclarations", "functionCall", "functionResponse"),
+        GEMINI,
+    ),
+    (
+        gemini("system_instruction", "function_declarations", "function_call", "function_response"),
+        GEMINI,
+    ),
+    ({"input": Q, "output": RESPONSES["output"]}, PAIR.chosen),
+    ({"input": [ASK, FIG, ASK], "output": "Plum."}, LAST_OF_TWO),
+    ({"messages": [ASK, FIG, ASK], "output": "Plum."}, LAST_OF_TWO),
+    ({"conversation": [{"human": Q, "assistant": it} for it in ("Fig.", "Plum.")]}, TWO_TURNS),
+    ({"conversations": [[Q, "Fig."], [Q, "Plum."]]}, TWO_TURNS),
+    ({"messages": [["human", Q], ["ai", "Plum."]]}, PAIR.chosen),
+    ({"query": Q, "response": "Plum.", "history": [["user", Q], ["bot", "Fig."]]}, TWO_TURNS),
+    (
+        {"conversation": [{"system": "Be brief.", "input": Q, "output": "Plum."}]},
+        Conversation([BRIEF, ASK, PLUM]),
+    ),
+    ({"query": Q, "response": "Plum.", "history": [[Q, "Fig."]]}, TWO_TURNS),
+    ({"query": Q, "response": "Plum.", "history": [{"user": Q, "bot": "Fig."}]}, TWO_TURNS),
+    ({"query": Q, "response": "Plum.", "history": [], "label": 0}, Judged(PAIR.chosen, False)),
+    ({"query": "fruit", "response": "x", "messages": [ASK, PLUM]}, PAIR.chosen),
+    (
+        {"conversations": [ASK, {"from": "function_call", "value": THINKING}]},
+        Conversation([ASK, GEMINI.messages[2] | {"content": ""}]),
+    ),
+    (TREE, TWO_TURNS),
+    ({"message_tree_id": "t", "prompt": TREE}, TWO_TURNS),
+    ({"messages": [ASK, FIG, ASK, PLUM], "rejected_response": "Fig."}, LATER_PAIR),
+    ({"messages": [ASK, PLUM], "rejected_response": [FIG]}, PAIR),
+    ({"messages": [ASK, PLUM], "rejected_messages": [ASK, FIG]}, PAIR),
+    ({"messages": [ASK, PLUM], "response": "Plum.", "rejected_response": "Fig."}, PAIR),
+    ({"chosen_messages": [ASK, PLUM], "rejected_messages": [ASK, FIG]}, PAIR),
+    ({"instruction": Q, "chosen_response": "Plum.", "rejected_response": "Fig."}, PAIR),
+    (
+        {
+            "query": Q,
+            "response": "Plum.",
+            "rejected_response": "Fig.",
+            "history": [[Q, "Fig."]],
+        },
+        LATER_PAIR,
+    ),
+    (
+        {
+            "input": {"messages": [ASK], "tools": TOOLS, "parallel_tool_calls": True},
+            "preferred_output": [PLUM],
+            "non_preferred_output": [FIG],
+        },
+        Pair(Conversation([ASK, PLUM], TOOLS), Conversation([ASK, FIG], TOOLS)),
+    ),
+]
+
+
+@pytest.mark.parametrize(("record", "expected"), TWINS)
 def test_a_layout_equals_its_plain_twin(record, expected):
     for stored in stored_forms(record):
         assert read(stored) == expected
@@ -220,3 +221,28 @@ def test_a_tree_is_never_plain_text(record):
 )
 def test_a_document_with_such_a_name_stays_a_document(more):
     assert (detected({"text": "a"} | more), read({"text": "a"} | more)) == ("text", Document("a"))
+
+
+ODD_VALUES = [None, "", "a", "[]", "{", 0, 1.5, True, b"x", [], {}, [[]], [{}], ["a", "b"], [None]]
+
+
+def damaged(value, random):
+    """A copy with one value somewhere inside it replaced."""
+    if not (value and isinstance(value, dict | list)) or random.random() < 0.15:
+        return random.choice([*ODD_VALUES, ASK, [PLUM], {"parts": None}, {"type": ["a"]}])
+    copy = value.copy()
+    key = random.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    copy[key] = damaged(value[key], random)
+    return copy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", [Task.AUTO, Task.PREFERENCE, Task.PROMPT, Task.SEQ2SEQ, Task.TEXT])
+def test_a_damaged_record_is_kept_or_rejected_and_never_crashes(task):
+    random = Random(0)
+    sound = [record for record, _ in TWINS] + [ULTRAFEEDBACK]
+    records = [it for it in (damaged(it, random) for it in sound * 15) if isinstance(it, dict)]
+    options = Shaping(system="Hi.", prompt_format=PromptFormat.ALPACA, ignored_fields=("input.x",))
+    for shaping in (NO_SHAPING, options):
+        found = normalized(*records, task=task, shaping=shaping)
+        assert len(found.values) + len(found.rejects) == len(records)
