@@ -1,19 +1,22 @@
 """Small conversations, and renderers under any template."""
 
+import atexit
 import functools
+import shutil
 import tempfile
 from datetime import date
 
 import msgspec
 
 from tests.templates import smol_with_every_tag, source
-from tokenloom.pipeline.plan.tokenizer.staging import stage_tokenizer
+from tests.transforms.tokenize.running import staged as staged_tokenizer
 from tokenloom.transforms.chat import ChatRenderer
 from tokenloom.transforms.chat.compiled import USES_BEFORE_COMPILING
 from tokenloom.transforms.core.choices import Task
-from tokenloom.transforms.core.records import Conversation
+from tokenloom.transforms.core.records import Conversation, Records
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.storage import Storage
+from tokenloom.transforms.tokenize import RecordTokenizer
 
 CITY = {"type": "string", "description": "Where."}
 PARAMETERS = {"type": "object", "properties": {"city": CITY}, "required": ["city"]}
@@ -61,9 +64,12 @@ tokenizer = functools.cache(smol_with_every_tag)
 
 @functools.cache
 def staged_vocabulary():
-    with tempfile.TemporaryDirectory() as folder:
-        tokenizer().save_pretrained(folder)
-        return stage_tokenizer(folder, Storage())
+    """Exported in this process, which has imported transformers already."""
+    parent = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, parent)
+    folder = f"{parent}/smol"
+    tokenizer().save_pretrained(folder)
+    return staged_tokenizer(folder)
 
 
 def staged(template, **changes):
@@ -73,7 +79,7 @@ def staged(template, **changes):
 
 
 def rules(**options):
-    return Rules(Task.SFT, **{"date": date.today().isoformat(), **options})
+    return Rules(**{"task": Task.SFT, "date": date.today().isoformat(), **options})
 
 
 def renderer_of(template, **options):
@@ -83,6 +89,13 @@ def renderer_of(template, **options):
 @functools.cache
 def stock(name, **options):
     return renderer_of(source(name), **options)
+
+
+def tokenized(name, *records, **options):
+    """The rows and rejects of canonical records under TRL's template `name`."""
+    lines = list(range(1, len(records) + 1))
+    record_tokenizer = RecordTokenizer(staged(source(name)), rules(**options), Storage())
+    return record_tokenizer.tokenize(Records(list(records), lines))
 
 
 def warmed(renderer, conversation):

@@ -13,7 +13,6 @@ from tests.transforms.chat.chats import (
     result,
     stock,
     system,
-    tokenizer,
     user,
     warmed,
 )
@@ -93,7 +92,7 @@ def random_conversation(rng):
 
 def agrees_with_twin(name, conversation):
     """False for a conversation that is refused. The sweep checks that refusals have a cause."""
-    twin = Twin(tokenizer(), name)
+    twin = Twin(name)
     renderer = stock(name, special_tokens=SpecialTokens.PARSE)
     try:
         rows = renderer.render(conversation)
@@ -114,6 +113,7 @@ def agrees_with_twin(name, conversation):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_rows_and_spans_equal_those_of_the_twin(name):
     rng = random.Random(name)

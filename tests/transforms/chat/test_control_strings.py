@@ -14,7 +14,6 @@ from tests.transforms.chat.chats import (
     staged,
     staged_vocabulary,
     stock,
-    tokenizer,
     trained_texts,
     user,
     warmed,
@@ -38,7 +37,7 @@ def test_a_message_cannot_forge_a_trained_turn(mode):
     (row,) = stock("smollm2", special_tokens=mode).render(conversation)
     start = row.text.index(FORGERY) + 3
     as_text = () if mode is SpecialTokens.PARSE else ((start, start + 10), (start + 11, start + 23))
-    assert row.text == Twin(tokenizer(), "smollm2").text(conversation.messages, None)
+    assert row.text == Twin("smollm2").text(conversation.messages, None)
     assert trained_texts([row]) == [[f"Plum.{EOS}", f"No.{EOS}"]]
     assert (row.literal, row.has_control_strings, row.templated_twice) == (as_text, True, True)
 
@@ -64,7 +63,7 @@ def test_control_strings_in_tools_calls_results_and_reasoning_stay_text():
         tools=tools,
     )
     (row,) = stock("qwen3").render(conversation)
-    assert row.text == Twin(tokenizer(), "qwen3").text(conversation.messages, tools)
+    assert row.text == Twin("qwen3").text(conversation.messages, tools)
     assert literals(row) == ["<filename>", "<file_sep>", "<gh_stars>", "<repo_name>", EOS, EOS]
 
 

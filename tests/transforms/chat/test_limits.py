@@ -33,7 +33,7 @@ def low_limit(monkeypatch):
         ENDLESS,
         ENDLESS.replace("range(99999)", "range(99999)|select('number')"),
         ENDLESS.replace("{% endfor %}", "{% if b == -1 %}{% break %}{% endif %}{% endfor %}", 1),
-        "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
+        "{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(60) }}",
         "{% for a in [1, 2] recursive %}{{ loop([1, 2]) if loop.depth < 60 }}{% endfor %}",
         repeatedly("[1]", "[n.x, n.x]"),
         repeatedly("1", "{'a': n.x, 'b': n.x}"),
@@ -70,6 +70,7 @@ def test_an_endless_template_is_stopped(source, low_limit):
         repeatedly("'a'", "n.x ~ n.x"),
         repeatedly("'a'", "'%s%s' % (n.x, n.x)"),
         repeatedly("'a'", "'{0}{0}'.format(n.x)"),
+        repeatedly("'\"'", "n.x|tojson"),
         repeatedly("[1]", "n.x + n.x"),
         repeatedly("3", "n.x * n.x"),
     ],
@@ -101,7 +102,9 @@ def test_a_template_that_never_finishes_fails_before_any_record(low_limit):
 
 
 def test_a_template_that_hangs_on_one_record_rejects_that_record(low_limit):
-    renderer = renderer_of(f"{{% if 'Hang' in messages[0].content %}}{ENDLESS}{{% endif %}}{CHATML}")
+    renderer = renderer_of(
+        f"{{% if 'Hang' in messages[0].content %}}{ENDLESS}{{% endif %}}{CHATML}"
+    )
     with pytest.raises(Rejected, match="was stopped") as caught:
         renderer.render(chat(user("Hang."), assistant("No.")))
     assert caught.value.reason is Reason.TEMPLATE_ERROR

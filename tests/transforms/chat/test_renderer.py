@@ -106,7 +106,7 @@ def test_reasoning_in_the_text_is_not_put_after_an_empty_block_of_the_templates(
     inline = chat(user("Name a fruit."), assistant("<think>\nPurple.\n</think>\n\nPlum."))
     apart = [user("Name a fruit."), assistant("Plum.", reasoning_content="Purple.")]
     (row,) = warmed(stock(name), CHAT).render(inline)
-    assert row.text == Twin(tokenizer(), name).text(apart, None)
+    assert row.text == Twin(name).text(apart, None)
     ((start, end),) = stock(name).user_spans(inline, row)
     assert row.text[start:end] == "Name a fruit."
 
@@ -137,7 +137,7 @@ def test_train_on_last_and_all():
     last = stock("smollm2", train_on=TrainOn.LAST).render(TWO_TURNS)
     assert trained_texts(last) == [["Fig.<|im_end|>"]]
     (row,) = stock("qwen3", train_on=TrainOn.ALL).render(TWO_TURNS)
-    assert trained_texts([row]) == [[Twin(tokenizer(), "qwen3").text(TWO_TURNS.messages, None)]]
+    assert trained_texts([row]) == [[Twin("qwen3").text(TWO_TURNS.messages, None)]]
 
 
 def test_an_untrained_turn_is_context_only():
@@ -257,6 +257,7 @@ def test_named_templates_without_a_default_refuse_a_chat():
     assert refusal(renderer, CHAT) is Reason.TEMPLATE_ERROR
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["smollm2", "qwen2_5", "llama3_1", "gemma4", "glm4_7"])
 def test_a_long_conversation_takes_one_render(name, renders):
     exchange = (
@@ -296,4 +297,24 @@ def test_real_tool_conversations_equal_the_twin(data, file, name):
         rows = [
             (row.text, row.trained, row.message_count) for row in stock(name).render(conversation)
         ]
-        assert rows == Twin(tokenizer(), name).rows(conversation)
+        assert rows == Twin(name).rows(conversation)
+
+
+def trained_without_its_tokens(name, conversation):
+    """Under another model's template, whose control strings are plain text in the vocabulary."""
+    plain = staged(source(name), control_strings=("<|im_end|>",), added_strings=())
+    rows = ChatRenderer(plain, rules()).render(conversation)
+    return [text for row in trained_texts(rows) for text in row]
+
+
+@pytest.mark.parametrize(("name", "stop"), [("gptoss", "<|call|>"), ("gemma4", "<|tool_response>")])
+def test_a_call_may_end_with_a_tag_that_is_no_token(name, stop):
+    conversation = chat(*CALLING.messages, result("Dry."), assistant("No."), tools=TOOLS)
+    called, answered = trained_without_its_tokens(name, conversation)
+    assert "Bergen" in called
+    assert called.endswith(stop)
+    assert "No." in answered
+
+
+def test_a_header_after_the_last_turn_is_not_trained_though_it_is_no_token():
+    assert trained_without_its_tokens("llama3_1_v2", CHAT) == ["Plum.<|eot_id|>"]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from jinja2 import TemplateError
 
 from tests.templates import source
+from tests.transforms.chat.chats import tokenizer
 
 WANTS_PARTS = ("idefics", "llava", "smolvlm")
 WANTS_STRING_ARGUMENTS = re.compile(r"deepseekv3(_v[2456])?")
@@ -55,13 +56,13 @@ def spelled(name, message):
 
 
 class Twin:
-    def __init__(self, tokenizer, name, **arguments):
-        self.tokenizer, self.name = tokenizer, name
+    def __init__(self, name, **arguments):
+        self.name = name
         self.arguments = {"chat_template": source(name), **arguments}
 
     def apply(self, messages, tools, **options):
         messages = [spelled(self.name, message) for message in messages]
-        return self.tokenizer.apply_chat_template(messages, tools, **self.arguments | options)
+        return tokenizer().apply_chat_template(messages, tools, **self.arguments | options)
 
     def text(self, messages, tools, **options):
         return self.apply(messages, tools, tokenize=False, **options)

@@ -4,7 +4,18 @@ import pytest
 
 from tests.models import GPT2, ROBERTA, SMOL, T5
 from tests.reference import load_tokenizer
-from tests.transforms.tokenize.running import ENCODERS, chat, reasons, row, rows, tokenize, trained
+from tests.transforms.chat.chats import tokenized, tokenizer
+from tests.transforms.chat.twin import Twin
+from tests.transforms.tokenize.running import (
+    ENCODERS,
+    chat,
+    reasons,
+    records_of,
+    row,
+    rules_of,
+    tokenize,
+    trained,
+)
 
 FRUIT = chat("Name a fruit.", "Plum.")
 LONG = "one two three four five six seven eight nine ten " * 5
@@ -16,6 +27,17 @@ def shown(name, found):
     """The text of a row, and of its trained tokens."""
     decode = load_tokenizer(name).decode
     return decode(found["input_ids"]), decode(trained(found))
+
+
+def under(template, *raw, **options):
+    """Under one of TRL's templates, over a vocabulary that has the tags of them all."""
+    return tokenized(template, *records_of(raw, "sft").values, **vars(rules_of("sft", **options)))
+
+
+def decoded(result):
+    """For each row, its text and that of its trained tokens."""
+    decode = tokenizer().decode
+    return [(decode(each["input_ids"]), decode(trained(each))) for each in result.rows.to_pylist()]
 
 
 def calling(arguments):
@@ -48,6 +70,7 @@ def test_an_answers_own_eos_is_not_doubled(encoder):
     assert trained(found) == [5308, 382, 30, 2]
 
 
+@pytest.mark.slow
 def test_bos_is_written_once_whoever_writes_it(encoder, tmp_path):
     built_in = row(ROBERTA, "sft", FRUIT, encoder=encoder)["input_ids"]
     load_tokenizer(ROBERTA).save_pretrained(tmp_path)
@@ -59,44 +82,43 @@ def test_bos_is_written_once_whoever_writes_it(encoder, tmp_path):
     assert [(ids[0], ids.count(0)) for ids in (built_in, own)] == [(0, 1), (0, 1)]
 
 
-def test_a_terminator_that_is_not_eos_is_trained_and_ends_a_cut_answer(encoder, smol_with):
-    name = smol_with("gemma")
-    assert shown(name, row(name, "sft", FRUIT, encoder=encoder))[1] == "Plum.<end_of_turn>"
-    found = row(name, "sft", chat("Go.", LONG), max_length=16, overflow="terminate")
-    assert len(found["input_ids"]) == 16
-    assert shown(name, found)[1].startswith("one two")
-    assert shown(name, found)[0].endswith("<end_of_turn>")
+def test_a_terminator_that_is_not_eos_is_trained_and_ends_a_cut_answer(encoder):
+    assert decoded(under("gemma", FRUIT, encoder=encoder))[0][1] == "Plum.<end_of_turn>"
+    cut = under("gemma", chat("Go.", LONG), max_length=16, overflow="terminate", encoder=encoder)
+    ((text, answer),) = decoded(cut)
+    assert len(cut.rows["input_ids"][0]) == 16
+    assert answer.startswith("one two")
+    assert text.endswith("<end_of_turn>")
 
 
-def test_turns_that_history_rewrites_get_a_row_each(encoder, smol_with):
-    name, record = smol_with("qwen3"), chat("1+1?", "2", "2+2?", "4")
+def test_turns_that_history_rewrites_get_a_row_each(encoder):
+    record = chat("1+1?", "2", "2+2?", "4")
     record["messages"][1]["reasoning_content"] = "First."
     record["messages"][3]["reasoning_content"] = "Second."
-    result = tokenize(name, "sft", [record], encoder=encoder)
-    first, second = (shown(name, found) for found in result.rows.to_pylist())
+    result = under("qwen3", record, encoder=encoder)
+    first, second = decoded(result)
     assert first[1] == "<think>\nFirst.\n</think>\n\n2<|im_end|>"
     assert second[1] == "<think>\nSecond.\n</think>\n\n4<|im_end|>"
     assert "First." not in second[0]
     assert result.metadata["record"].to_pylist() == [0, 0]
 
     limit = len(result.rows["input_ids"][0])
-    dropped = tokenize(name, "sft", [record], max_length=limit, overflow="drop", encoder=encoder)
+    dropped = under("qwen3", record, max_length=limit, overflow="drop", encoder=encoder)
     assert (dropped.rows.num_rows, reasons(dropped)) == (0, [(1, "too_long")])
 
 
-def test_the_mask_is_right_where_the_generation_prompt_is_no_prefix(encoder, smol_with):
-    name = smol_with("qwen3_5_think")
-    text, answer = shown(name, row(name, "sft", FRUIT, encoder=encoder))
-    assert text == load_tokenizer(name).apply_chat_template(FRUIT["messages"], tokenize=False)
+def test_the_mask_is_right_where_the_generation_prompt_is_no_prefix(encoder):
+    ((text, answer),) = decoded(under("qwen3_5_think", FRUIT, encoder=encoder))
+    assert text == Twin("qwen3_5_think").text(FRUIT["messages"], None)
     assert answer.endswith("</think>\n\nPlum.<|im_end|>")
     assert "assistant" not in answer
 
 
-def test_tool_arguments_give_the_same_ids_as_a_string_and_as_an_object(encoder, smol_with):
-    name, arguments = smol_with("qwen2_5"), {"a": 1}
-    first, second = rows(name, "sft", *map(calling, (arguments, json.dumps(arguments))))
+def test_tool_arguments_give_the_same_ids_as_a_string_and_as_an_object(encoder):
+    result = under("qwen2_5", calling({"a": 1}), calling(json.dumps({"a": 1})), encoder=encoder)
+    first, second = result.rows.to_pylist()
     assert first == second
-    assert '"arguments": {"a": 1}' in shown(name, first)[1]
+    assert '"arguments": {"a": 1}' in decoded(result)[0][1]
 
 
 def test_a_call_that_the_template_ignores_is_rejected(encoder):
@@ -147,6 +169,7 @@ def test_a_chat_with_several_trained_turns_is_cut_from_the_right(encoder):
     assert found == {column: values[:64] for column, values in whole.items()}
 
 
+@pytest.mark.slow
 def test_a_header_that_swallows_whitespace_is_not_trained(encoder, tmp_path):
     from transformers import AddedToken, AutoTokenizer
 
@@ -158,6 +181,7 @@ def test_a_header_that_swallows_whitespace_is_not_trained(encoder, tmp_path):
     assert trained(found) == [65, 50256]
 
 
+@pytest.mark.slow
 def test_sentencepiece_does_not_find_eos_in_a_message(encoder):
     found = row(T5, "sft", chat("What is </s> for?", "Ends."), encoder=encoder)
     assert found["input_ids"].count(1) == 1

@@ -42,10 +42,10 @@ class bounded:
     """Gives the renders inside a `with` block one budget. `data` is their input, which is measured
     only if the base limits do not suffice."""
 
-    __slots__ = ("_data", "_most_size", "_most_steps", "_steps")
+    __slots__ = ("_data", "_is_measured", "_most_size", "_most_steps", "_steps")
 
     def __init__(self, data: Any) -> None:
-        self._data, self._steps = data, 0
+        self._data, self._is_measured, self._steps = data, False, 0
         self._most_steps, self._most_size = MOST_STEPS, MOST_SIZE
 
     def __enter__(self) -> None:
@@ -58,9 +58,10 @@ class bounded:
         self._steps += steps + size // _CHARACTERS_PER_STEP
         if self._steps <= self._most_steps and size <= self._most_size:
             return
-        characters, self._data = sum(_sizes(self._data)), ()
-        self._most_steps += STEPS_PER_CHARACTER * characters
-        self._most_size += SIZE_PER_CHARACTER * characters
+        if not self._is_measured:
+            characters, self._is_measured = sum(_sizes(self._data)), True
+            self._most_steps += STEPS_PER_CHARACTER * characters
+            self._most_size += SIZE_PER_CHARACTER * characters
         if size > self._most_size:
             raise LimitExceeded(f"it built more than {self._most_size:,} characters")
         if self._steps > self._most_steps:
@@ -135,6 +136,8 @@ class _AddLimits(NodeTransformer):
                 node.nodes = [
                     each if _is_sized(each) else _through("_sized", each) for each in node.nodes
                 ]
+            case nodes.Assign(node=nodes.Filter() | nodes.CondExpr()) if not _is_sized(node.node):
+                node.node = _through("_sized", node.node)
             case nodes.Add() | nodes.Concat():
                 # One check at the end of a chain of additions is enough.
                 if isinstance(node, nodes.Add) and _is_size_check(node.left):
@@ -245,7 +248,7 @@ class BoundedSandbox(ImmutableSandboxedEnvironment):
         elif type(function) is LoopContext:
             args = (_counted(context, *args),)
         _thread.budget.spend(1, size)
-        return super().call(context, function, *args, **kwargs)
+        return _sized(context, super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if isinstance(left, int) and isinstance(right, int):

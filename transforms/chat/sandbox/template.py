@@ -70,7 +70,7 @@ class _DictMaker:
 
 
 class _ChatSandbox(BoundedSandbox):
-    """Answers at once for look-ups and calls that are always allowed: checking them is most of a render."""
+    """Skips checking look-ups and calls that are always allowed: that is most of a render."""
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)

@@ -1,13 +1,8 @@
-"""Puts five conversations through every stock template of TRL, down to ids and labels.
-
-python -m tests.transforms.chat.sweep    rewrites the tables in docs/templates.md
-"""
+"""Puts five conversations through every stock template of TRL, down to ids and labels."""
 
 import functools
-import re
 from collections import Counter, defaultdict
 from importlib.metadata import version
-from pathlib import Path
 
 from tests.templates import FOLDER, source, stock_names
 from tests.transforms.chat.chats import (
@@ -23,14 +18,12 @@ from tests.transforms.chat.chats import (
     tokenizer,
     user,
 )
+from tests.transforms.chat.sweeps.page import table
 from tests.transforms.chat.twin import Twin, spelled
 from tokenloom.transforms.core.records import Records
 from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.storage import Storage
 from tokenloom.transforms.tokenize import RecordTokenizer
-
-PAGE = Path(__file__).parents[3] / "docs" / "templates.md"
-GENERATED = re.compile(r"(?<=<!-- sweep -->\n).*(?=<!-- /sweep -->)", re.S)
 
 CONVERSATIONS = {
     "Single": CHAT,
@@ -150,7 +143,7 @@ def outcome(name):
 
 
 def outcome_with(name, **arguments):
-    twin = Twin(tokenizer(), name, **arguments)
+    twin = Twin(name, **arguments)
     conversations = list(CONVERSATIONS.values())
     records = Records(conversations, list(range(len(conversations))))
     options = rules(template_arguments=arguments)
@@ -173,11 +166,6 @@ def outcome_with(name, **arguments):
         for row in expected:
             findings |= against_training_template(twin, conversation, row)
     return tuple(verdicts), findings
-
-
-def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
 def kind_of(verdict):
@@ -214,8 +202,3 @@ def report():
             table(["A turn's mask against TRL's", "Templates with such a turn", "Which"], compared),
         ]
     )
-
-
-if __name__ == "__main__":
-    page = PAGE.read_text(encoding="utf-8")
-    PAGE.write_text(GENERATED.sub(lambda _: report(), page), encoding="utf-8")

@@ -1,7 +1,10 @@
 import pytest
 
 from tests.templates import stock_names
-from tests.transforms.chat.sweep import GENERATED, PAGE, UNEXPLAINED, outcome, report
+from tests.transforms.chat.sweeps.page import shown
+from tests.transforms.chat.sweeps.trl_templates import UNEXPLAINED, outcome, report
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("name", stock_names())
@@ -13,4 +16,4 @@ def test_a_stock_template_is_right_or_refused_with_cause(name):
 
 
 def test_the_page_shows_the_results_of_today():
-    assert GENERATED.search(PAGE.read_text(encoding="utf-8"))[0] == report()
+    assert shown("trl") == report()

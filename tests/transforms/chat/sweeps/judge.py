@@ -57,7 +57,10 @@ class Judge:
 
     @classmethod
     def each_spelling(cls, template, conversation):
-        return (cls(template, conversation.messages, conversation.tools, spelling) for spelling in _SPELLINGS)
+        return (
+            cls(template, conversation.messages, conversation.tools, spelling)
+            for spelling in _SPELLINGS
+        )
 
     def text(self, messages, prompt=False):
         """Empty where the template fails."""
@@ -80,10 +83,14 @@ class Judge:
         if len(spans) != len(self.turns):
             return "not one span for each answer"
         for turn, (text, start, end) in zip(self.turns, spans, strict=True):
-            found = [w for message in self.messages for w in words_of(message) if w in text[start:end]]
+            found = [
+                w for message in self.messages for w in words_of(message) if w in text[start:end]
+            ]
             if found != words_of(self.messages[turn]):
                 return f"turn {turn} trains {found}"
-            if problem := self._end_fault(turn, text[:end]) or self._start_fault(turn, text[:start]):
+            if problem := self._end_fault(turn, text[:end]) or self._start_fault(
+                turn, text[:start]
+            ):
                 return f"turn {turn} {problem}: {text[start:end]!r}"
         whole = {self.text(self.messages[: turn + 1]) for turn in self.turns}
         if any(text not in whole and trained[-1][1] < len(text) for text, trained in rows):
@@ -139,7 +146,7 @@ class Judge:
             alone = alone[: -len(trailer)]
         if ending[-1] in trained[:-1] or not TAG.fullmatch(trained[-1]):
             return "does not end once"
-        # The first tag after the calls may be their end. Calls that are left open get the plain one.
+        # The first tag after the calls may end them. Calls that are left open get the plain end.
         allowed = [alone, onward[: len(alone) + 1]]
         if ending[-1] in onward or not TAG.fullmatch(alone[-1]):
             allowed.append([*alone, ending[-1]])
@@ -154,7 +161,7 @@ class Judge:
             return onward[:1] if TAG.fullmatch(onward[0]) else [EOS], []
         ending = _shared(alone, onward) or alone
         # A tag that the first turn opens with opens every turn, and ends none.
-        opening = [piece for piece in _PIECE.findall(self.text(chat[:1])) if piece != BOS][0]
+        opening = next(piece for piece in _PIECE.findall(self.text(chat[:1])) if piece != BOS)
         if len(ending) > 1 and ending[-1] == opening:
             ending = ending[:-1]
         return ending, alone[len(ending) :]

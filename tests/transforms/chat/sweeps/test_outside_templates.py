@@ -1,19 +1,21 @@
-"""The templates of vLLM and llama.cpp. One test takes them all, so that collecting needs no index."""
+"""One test takes all the templates, so that collecting the tests needs no package index."""
 
 import pytest
 
 from tests.transforms.chat.chats import trained_texts
-from tests.transforms.chat.judge import Judge
-from tests.transforms.chat.outside_sweep import (
+from tests.transforms.chat.sweeps.judge import Judge
+from tests.transforms.chat.sweeps.outside_templates import (
     CONVERSATIONS,
     REFUSED,
     RIGHT,
     WRONG,
     outside_templates,
     renderer_with_its_tags,
+    report,
     totals,
     verdicts,
 )
+from tests.transforms.chat.sweeps.page import shown
 
 pytestmark = pytest.mark.slow
 
@@ -31,12 +33,24 @@ def test_no_row_is_wrong_and_nearly_all_that_can_be_rendered_are_taken():
         assert right / (right + refused) >= 0.97
 
 
+def test_the_page_shows_the_results_of_today():
+    assert shown("outside") == report()
+
+
 @pytest.mark.parametrize(
     ("name", "opening", "ending"),
     [
-        ("llama.cpp/tencent-Hy3", "<tool_calls:", "</tool_calls:opensource><｜hy_eos:opensource｜>"),
+        (
+            "llama.cpp/tencent-Hy3",
+            "<tool_calls:",
+            "</tool_calls:opensource><｜hy_eos:opensource｜>",
+        ),
         ("llama.cpp/Apertus-8B-Instruct", "<|tools_prefix|>", "}]<|tools_suffix|>"),
-        ("llama.cpp/thinkingmachines-Inkling-2-Small", "forecast", "<|content_model_end_sampling|>"),
+        (
+            "llama.cpp/thinkingmachines-Inkling-2-Small",
+            "forecast",
+            "<|content_model_end_sampling|>",
+        ),
         ("llama.cpp/NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "<tool_call>", "call><|im_end|>"),
         ("llama.cpp/CohereForAI-c4ai-command-r-plus-tool_use", "Action:", "<|END_OF_TURN_TOKEN|>"),
         ("vllm/tool_chat_template_deepseekv3", "<｜tool▁calls▁begin｜>", "<｜end▁of▁sentence｜>"),

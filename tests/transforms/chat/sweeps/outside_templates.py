@@ -3,9 +3,20 @@
 import functools
 from collections import Counter
 
-from tests.transforms.chat.chats import TOOLS, assistant, call, chat, result, rules, staged, system, user
-from tests.transforms.chat.judge import BOS, DATE, EOS, TAG, Judge
-from tests.transforms.chat.outside import outside_templates
+from tests.transforms.chat.chats import (
+    TOOLS,
+    assistant,
+    call,
+    chat,
+    result,
+    rules,
+    staged,
+    system,
+    user,
+)
+from tests.transforms.chat.sweeps.archives import PACKAGES, outside_templates
+from tests.transforms.chat.sweeps.judge import BOS, DATE, EOS, TAG, Judge
+from tests.transforms.chat.sweeps.page import table
 from tokenloom.transforms.chat import ChatRenderer
 from tokenloom.transforms.core.rejects import Rejected
 
@@ -79,3 +90,10 @@ def totals():
         found: [counts[found, kind] for kind in CONVERSATIONS]
         for found in (RIGHT, CANNOT, REFUSED, WRONG)
     }
+
+
+def report():
+    releases = " and ".join(f"`{package}` {version}" for package, version, _ in PACKAGES.values())
+    rows = [[found, *counts, sum(counts)] for found, counts in totals().items()]
+    summary = f"{releases} have {len(outside_templates())} templates.\n"
+    return "\n".join([summary, table(["Result", *CONVERSATIONS, "All"], rows)])
