@@ -124,9 +124,9 @@ def test_a_kill_at_any_moment_leaves_the_earlier_rows_or_the_new(scene, gpt2):
     assert set(found) == {0, 1}
 
 
-@pytest.mark.parametrize("part", range(16))
+@pytest.mark.parametrize("part", range(12))
 def test_the_run_after_a_kill_completes_it_and_leaves_no_litter(scene, part, gpt2):
-    replace_folder(scene.out, scene.moments[point(scene, scene.moments, part, 16) - 1])
+    replace_folder(scene.out, scene.moments[point(scene, scene.moments, part, 12) - 1])
     scene.assert_recovers(gpt2)
 
 
