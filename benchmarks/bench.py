@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.corpus import WORKLOADS, write_input
+from benchmarks.corpus import EVERY_WORKLOAD, write_input
 from benchmarks.measuring import Cost, measure
 
 TOKENLOOM = (sys.executable, "-m", "tokenloom")
@@ -24,6 +24,7 @@ class Bench:
     workloads: list[str]
 
     def input(self, workload: str, megabytes: float, seed: int = 0) -> Path:
+        workload = _same_records(workload)
         size = int(megabytes * self.scale * 1e6)
         path = self.folder / f"{workload}-{size}-{seed}.jsonl"
         return path if path.exists() else write_input(path, workload, self.sentences, size, seed)
@@ -37,10 +38,12 @@ class Bench:
     def tokenloom(
         self, workload: str, source: Path, output: Path, verb: str = "run", **options: Any
     ) -> Cost:
-        kind = WORKLOADS[workload]
+        kind = EVERY_WORKLOAD[workload]
         recipe = self.folder / "recipe.yaml"
         given = {"inputs": str(source), "output": str(output), "tokenizer": kind.tokenizer}
-        recipe.write_text(json.dumps(given | {"max_length": kind.max_length} | options))
+        recipe.write_text(
+            json.dumps(given | {"max_length": kind.max_length, "task": kind.task} | options)
+        )
         return measure(*TOKENLOOM, verb, *["--recipe"] * (verb == "run"), recipe, "--json")
 
     def contender(
@@ -56,10 +59,16 @@ class Bench:
             workload,
             source,
             output,
-            max_length or WORKLOADS[workload].max_length,
+            max_length or EVERY_WORKLOAD[workload].max_length,
             processes,
         )
         return measure(sys.executable, "-m", f"benchmarks.contenders.{script}", *arguments)
+
+
+def _same_records(workload: str) -> str:
+    """The first workload that has the same records, so that they share an input."""
+    record = EVERY_WORKLOAD[workload].record
+    return next(name for name, it in EVERY_WORKLOAD.items() if it.record is record)
 
 
 def print_header(title: str, *columns: str) -> None:

@@ -4,12 +4,16 @@ import json
 import random
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 GPT2 = "openai-community/gpt2"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# What the benchmark installs is kept here.
+CACHE = Path.home() / ".cache" / "tokenloom-benchmark"
+MISTRAL = str(CACHE / "mistral")
 
 Draw = Callable[[int], str]
 
@@ -19,6 +23,7 @@ class Workload:
     tokenizer: str
     max_length: int
     record: Callable[[Draw, random.Random], dict[str, Any]]
+    task: str = "auto"
 
 
 def _chat(draw: Draw, rng: random.Random) -> dict[str, Any]:
@@ -38,6 +43,19 @@ WORKLOADS = {
     ),
     "text": Workload(GPT2, 1024, lambda draw, _: {"text": draw(30)}),
 }
+# The other families of tokenizers, each on the task that it is used for.
+FAMILIES = {
+    "sentencepiece": replace(WORKLOADS["completion"], tokenizer=MISTRAL),
+    "wordpiece": Workload(
+        "google-bert/bert-base-uncased",
+        512,
+        lambda draw, rng: {"text": draw(10), "label": rng.randrange(5)},
+    ),
+    "unigram": replace(
+        WORKLOADS["completion"], tokenizer="google/flan-t5-small", max_length=512, task="seq2seq"
+    ),
+}
+EVERY_WORKLOAD = WORKLOADS | FAMILIES
 
 
 def sentences_in(folder: Path) -> list[str]:
@@ -66,7 +84,7 @@ def write_input(
 
     with path.open("wb") as file:
         while file.tell() < size:
-            record = WORKLOADS[workload].record(draw, rng)
+            record = EVERY_WORKLOAD[workload].record(draw, rng)
             file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
     return path
 

@@ -1,24 +1,26 @@
 """The usual way, written for speed: `datasets.map`, batched, on every core, with typed columns.
 
 Arguments: WORKLOAD INPUT OUTPUT MAX_LENGTH PROCESSES. The rows stay in the cache files of the map.
+Prints the seconds that it took once the imports and the tokenizer were loaded.
 """
 
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import datasets
 import numpy as np
 from transformers import AutoTokenizer
 
-from benchmarks.corpus import WORKLOADS
+from benchmarks.corpus import EVERY_WORKLOAD
 
 workload, source, output = sys.argv[1:4]
 limit, processes = map(int, sys.argv[4:6])
 if processes > 1:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-tokenizer = AutoTokenizer.from_pretrained(WORKLOADS[workload].tokenizer)
+tokenizer = AutoTokenizer.from_pretrained(EVERY_WORKLOAD[workload].tokenizer)
 encode = tokenizer.backend_tokenizer.encode_batch
 eos = tokenizer.eos_token_id
 
@@ -97,13 +99,29 @@ def text(batch):
     return columns(rows, [slice(0)] * len(rows))
 
 
+def wordpiece(batch):
+    encodings = tokenizer.backend_tokenizer.encode_batch_fast(batch["text"])
+    rows = [ids if len(ids := it.ids) <= limit else ids[: limit - 1] + ids[-1:] for it in encodings]
+    types = [np.zeros(len(row), np.int8) for row in rows]
+    return columns(rows, None) | {"token_type_ids": types, "labels": batch["label"]}
+
+
+def unigram(batch):
+    encode = tokenizer.backend_tokenizer.encode_batch_fast
+    labels = [np.array(it.ids[:limit], np.int32) for it in encode(batch["completion"])]
+    return columns([it.ids[-limit:] for it in encode(batch["prompt"])], None) | {"labels": labels}
+
+
+sentencepiece = completion
+
+started = time.perf_counter()
 datasets.disable_progress_bars()
 raw = datasets.load_dataset("json", data_files=source, split="train", cache_dir=output)
-work = {"completion": completion, "preference": preference, "chat": chat, "text": text}[workload]
 done = raw.map(
-    work,
+    globals()[workload],
     batched=True,
     num_proc=processes if processes > 1 else None,
     remove_columns=raw.column_names,
 )
 Path(output, "files.json").write_text(json.dumps([file["filename"] for file in done.cache_files]))
+print(time.perf_counter() - started)

@@ -56,7 +56,12 @@ def scaling(bench: Bench) -> None:
 def refresh(bench: Bench) -> None:
     source = Path(shutil.copy(bench.input(_WORKLOAD, 1000), bench.folder / "nightly.jsonl"))
     print_header(
-        f"Refreshing {megabytes(source)}", "Change", "Units redone", "Wall s", "Of a full run"
+        f"Refreshing {megabytes(source)}",
+        "Change",
+        "Units redone",
+        "Wall s",
+        "CPU s",
+        "Of a full run's CPU",
     )
     out, full, nights = bench.fresh(), None, itertools.count(1)
 
@@ -76,7 +81,13 @@ def refresh(bench: Bench) -> None:
         full = full or cost
         result = json.loads(cost.printed)
         redone = f"{result['units'] - result['units_reused']} of {result['units']}"
-        print_row(name, redone, f"{cost.seconds:.1f}", f"{cost.seconds / full.seconds:.0%}")
+        print_row(
+            name,
+            redone,
+            f"{cost.seconds:.1f}",
+            f"{cost.cpu_seconds:.1f}",
+            f"{cost.cpu_seconds / full.cpu_seconds:.0%}",
+        )
 
 
 def _as_gzip(source: Path, stem: Path) -> Path:

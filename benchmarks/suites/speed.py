@@ -30,7 +30,7 @@ def speed(bench: Bench) -> None:
             cost = median(
                 times, lambda: bench.tokenloom(workload, source, bench.fresh(), **options)
             )
-            _require(checksum_of_rows(out) == expected, name, workload)
+            require_equal(checksum_of_rows(out) == expected, name, workload)
             _report(workload, name, cost, usual, out)
         bare = bench.contender("bare_encoder", workload, source, out)
         seconds, cpu_seconds = json.loads(bare.printed)
@@ -60,7 +60,7 @@ def rivals(bench: Bench) -> None:
         for name, contender in contenders.items():
             bench.fresh()
             cost = contender()
-            _require(checksum_of_ids(out) == expected, name, workload)
+            require_equal(checksum_of_ids(out) == expected, name, workload)
             _report(workload, name, cost, usual, out)
 
 
@@ -78,7 +78,7 @@ def small(bench: Bench) -> None:
         print_row(workload, megabytes(source), *times, f"{usual.seconds / ours.seconds:.1f}x")
 
 
-def _require(same: bool, contender: str, workload: str) -> None:
+def require_equal(same: bool, contender: str, workload: str) -> None:
     if not same:
         raise SystemExit(f"{contender} gave other ids on {workload}, so the times mean nothing.")
 

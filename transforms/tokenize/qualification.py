@@ -88,11 +88,16 @@ def _fully_audited(encoders: Encoders) -> AuditedEncoder:
 
 
 def _start_of(sample: Records) -> Records:
-    count = size = 0
-    while count < len(sample.values) and size < _SAMPLE_BYTES:
-        size += len(repr(sample.values[count]))
-        count += 1
-    return replace(sample, values=sample.values[:count], lines=sample.lines[:count])
+    """Without a huge record, which would take the reference minutes."""
+    chosen, size = [], 0
+    for at, record in enumerate(sample.values):
+        if size >= _SAMPLE_BYTES:
+            break
+        if (length := len(repr(record))) <= _SAMPLE_BYTES:
+            chosen.append(at)
+            size += length
+    values, lines = [sample.values[at] for at in chosen], [sample.lines[at] for at in chosen]
+    return replace(sample, values=values, lines=lines)
 
 
 def _cached_verdict(question: object, answer: Callable[[], str]) -> str:
