@@ -1,4 +1,4 @@
-"""What the benchmark needs and that cannot share tokenloom's environment. Each is installed once."""
+"""Installs, once, what the benchmark needs outside tokenloom's own environment."""
 
 import json
 import shutil

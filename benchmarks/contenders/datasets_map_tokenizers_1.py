@@ -1,31 +1,31 @@
 """The strongest rival, for completions: `datasets.map` that calls `tokenizers` 1.0 directly.
 
-Arguments: TOKENIZER_JSON INPUT OUTPUT MAX_LENGTH PROCESSES. It has no offsets, so the prompt and the
-completion are encoded apart. That gives the right ids where the completion begins with a space.
+Arguments: TOKENIZER_JSON INPUT OUTPUT MAX_LENGTH PROCESSES. The library gives no offsets, so the
+prompt and the completion are encoded apart. That is right where a completion begins with a space.
 """
 
 import functools
 import json
-import os
 import sys
 from pathlib import Path
 
-os.environ |= {"TOKENIZERS_PARALLELISM": "false", "RAYON_NUM_THREADS": "1"}
-
 import datasets
 import numpy as np
-from tokenizers import Tokenizer
+import tokenizers
 
 file, source, output = sys.argv[1:4]
 limit, processes = map(int, sys.argv[4:6])
 
 
+@functools.cache
+def tokenizer():
+    tokenizers.set_max_threads(1)
+    return tokenizers.Tokenizer.from_file(file).compile()
+
+
 def completion(batch):
-    # Each process loads it once.
-    if not hasattr(sys, "tokenizer"):
-        sys.tokenizer = Tokenizer.from_file(file).compile()
-    encode = functools.partial(sys.tokenizer.encode_batch, add_special_tokens=False)
-    eos = np.array([sys.tokenizer.token_to_id("<|endoftext|>")], np.int32)
+    encode = functools.partial(tokenizer().encode_batch, add_special_tokens=False)
+    eos = np.array([tokenizer().token_to_id("<|endoftext|>")], np.int32)
     rows, labels = [], []
     for first, second in zip(encode(batch["prompt"]), encode(batch["completion"]), strict=True):
         answer = np.from_dlpack(second.ids_dlpack)
