@@ -8,11 +8,13 @@ from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.corpus import WORKLOADS, sentences_in
-from benchmarks.suites import growth, latency, loading, speed
+from benchmarks.suites import growth, latency, loading, long_chats, records, shaping, speed, targets
 
 SUITES = {
     suite.__name__: suite
     for suite in (
+        *(targets.targets, targets.encoders, shaping.shaping),
+        *(long_chats.long_chats, records.huge_record, records.rejects),
         *(speed.speed, speed.rivals, speed.small),
         *(growth.scaling, growth.refresh, latency.start, latency.planning, loading.loading),
     )
