@@ -36,6 +36,7 @@ def run(recipe: Recipe, inputs: Inputs, workspace: Workspace, runner: Runner) ->
         units = tokenize(plan, workspace, runner)
         if not (output := up_to_date(units, plan, workspace)):
             draft = with_notices(postprocess(units, plan, runner), units, plan, workspace)
+            # No job follows, and idle workers would only hold memory.
             runner.close()
             check_gates(draft, plan.recipe, workspace, units)
             output = publish(draft, units, plan, workspace)

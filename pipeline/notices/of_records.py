@@ -1,4 +1,4 @@
-"""The notices about what the records held and the rows do not show."""
+"""The notices about fields and options that had no effect on the rows, such as unread marks."""
 
 import re
 from collections.abc import Iterator, Mapping

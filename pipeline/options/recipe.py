@@ -63,7 +63,9 @@ class Source:
 
 @dataclass(frozen=True)
 class Gates:
-    max_left_out_share: float | None = option(None, "Share of records left out, but on request.")
+    max_left_out_share: float | None = option(
+        None, "Share of records rejected, not counting `filtered` and `sampled_out`."
+    )
     max_reject_rate: float | None = option(None, "The former name of `max_left_out_share`.")
     max_truncated_share: float | None = option(None, "Share of rows that were cut.")
     max_rows_change: float | None = option(None, "Relative change in rows, up or down.")

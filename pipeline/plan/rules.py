@@ -1,9 +1,9 @@
 """Turns a recipe into the staged tokenizer and the `Rules` that workers use."""
 
 import datetime
-from dataclasses import replace
+from dataclasses import fields, replace
 
-from tokenloom.pipeline.options.recipe import Recipe
+from tokenloom.pipeline.options.recipe import Recipe, declarations
 from tokenloom.pipeline.plan.tokenizer.staging import stage_tokenizer
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
@@ -11,6 +11,8 @@ from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import Storage, canonical_url
 from tokenloom.transforms.tokenize import check_rules
+
+_LENGTHS = {"max_length", "max_prompt_length"}
 
 
 def resolve_tokenizer(recipe: Recipe, storage: Storage) -> StagedTokenizer:
@@ -36,18 +38,10 @@ def resolve_rules(
     date = recipe.date
     if not date and any("strftime_now" in text for text in staged.chat_templates.values()):
         date = earlier_date or datetime.date.today().isoformat()
-    rules = Rules(
-        task=task,
-        truncation_mode=recipe.truncation_mode,
-        overflow=recipe.overflow,
-        compat=recipe.compat,
-        train_on=recipe.train_on,
-        special_tokens=recipe.special_tokens,
-        encoder=recipe.encoder,
-        template_arguments=recipe.template_arguments,
-        date=date,
-        labels=recipe.label_names,
-    )
+    # A field of Rules takes the option of the same name, so a new option needs no line here.
+    shared = {it.name for it in fields(Rules)} & declarations().keys()
+    given = {name: getattr(recipe, name) for name in shared - _LENGTHS}
+    rules = Rules(**given | {"task": task, "date": date, "labels": recipe.label_names})
     if not isinstance(recipe.max_length, str):
         rules = with_max_length(rules, recipe, recipe.max_length or staged.model_max_length)
     if task is not Task.AUTO:
