@@ -79,8 +79,8 @@ def line_ranges(file: File, storage: Storage, start: int, limits: Limits) -> lis
             starts.append(cut_after(starts[-1]))
         return starts
 
-    if start >= file.size:
-        return []
+    if file.size - start <= ends.stop:
+        return [(start, file.size)] if start < file.size else []
     size = max(_SECTION, 64 * limits.unit_size)
     with ThreadPoolExecutor(_THREADS) as pool:
         borders = pool.map(cut_after, range(start + size, file.size - 2 * ends.stop, size))
