@@ -1,7 +1,8 @@
-"""Where a file is cut into units: after the record with the lowest hash, about a unit further on.
+"""Content-defined chunking: where a text file is cut into units.
 
-A cut follows the content. When a line is inserted, the same record nearly always wins again, so the
-later units keep their bytes and a refresh reuses them.
+Of the records that end about a unit further on, the one with the lowest hash is the unit's last.
+When a line is inserted, the same record nearly always wins again, so the later units keep their
+bytes and a refresh reuses them.
 """
 
 import io

@@ -76,10 +76,6 @@ class Storage:
         """A file that appears whole or not at all, with any folders that it needs."""
         return self._store(url).create(url)
 
-    def create_exclusive(self, url: str, data: bytes) -> bool:
-        """False if the file exists. Of several callers with different `data`, one gets True."""
-        return self._store(url).create_exclusive(url, data)
-
     def link(self, source: str, target: str) -> None:
         """A second name for a file that never changes: a hard link, or a copy on the server."""
         self._store(source).link(source, target)

@@ -102,6 +102,12 @@ def many(count):
     return [{"prompt": generator.randbytes(500).hex(), "completion": "a"} for _ in range(count)]
 
 
+def mutate(line, generator):
+    position = generator.randrange(len(line))
+    inserted = generator.choice([b"", *(bytes([byte]) for byte in b'"\\{}[]:,u0e.\0\t\xff\xc3')])
+    return line[:position] + inserted + line[position + generator.randrange(3) :]
+
+
 def as_jsonl(records):
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 

@@ -85,12 +85,10 @@ def test_every_request_outlasts_a_passing_fault(bucket, fault):
     assert despite_fault(storage.stat, url) == file
     assert despite_fault(storage.read_range, file, 2, 8) == b"234567"
     assert despite_fault(storage.read, url) == b"0123456789"
-    assert despite_fault(storage.create_exclusive, f"{bucket.url}/lock", b"mine")
-    assert not despite_fault(storage.create_exclusive, f"{bucket.url}/lock", b"yours")
     despite_fault(storage.link, url, f"{bucket.url}/copy")
     despite_fault(storage.remove, [url])
-    assert bucket.names() == ["copy", "lock"]
-    assert len(bucket.proxy.faults) == 18
+    assert bucket.names() == ["copy"]
+    assert len(bucket.proxy.faults) == 14
 
 
 def test_a_store_that_stays_down_is_one_line(bucket, caplog):

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -88,12 +87,6 @@ class Promises:
         storage.remove_tree(f"{folder}/missing")
         assert [file.url for file in storage.files_under(folder)] == [f"{folder}/v10/a"]
 
-    def test_an_exclusive_file_is_not_replaced(self, place):
-        storage, folder = place
-        assert storage.create_exclusive(f"{folder}/new/lock", b"first")
-        assert not storage.create_exclusive(f"{folder}/new/lock", b"second")
-        assert storage.read(f"{folder}/new/lock") == b"first"
-
 
 class PromisesWithIdentities(Promises):
     @pytest.mark.parametrize("now", [b"Pear.", b"P", b"Plum. Pear.", None])
@@ -106,16 +99,6 @@ class PromisesWithIdentities(Promises):
             storage.read_range(file, 2, 5)
         with pytest.raises(TokenloomError, match="/a was changed or removed"):
             storage.stream(file).read()
-
-    def test_one_of_many_rivals_creates_an_exclusive_file(self, place):
-        storage, folder = place
-        rivals = [b"rival %d" % number for number in range(8)]
-        with ThreadPoolExecutor(8) as pool:
-            won = list(
-                pool.map(lambda rival: storage.create_exclusive(f"{folder}/l", rival), rivals)
-            )
-        assert won.count(True) == 1
-        assert storage.read(f"{folder}/l") == rivals[won.index(True)]
 
 
 class TestDisk(PromisesWithIdentities):
@@ -166,7 +149,6 @@ def test_a_full_disk_is_named_in_every_write(tmp_path, size):
     temporary = tempfile.gettempdir()
     for write, place in [
         (lambda: storage.write(path, data), path),
-        (lambda: storage.create_exclusive(path, data), path),
         (lambda: storage.write("memory://full/a", data), temporary),
         (lambda: head(storage.stat(packed), storage, Limits(), 1), temporary),
     ]:

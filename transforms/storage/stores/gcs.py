@@ -85,15 +85,6 @@ class GcsStore(BucketStore):
             raise changed(file)
         return bytes(data)
 
-    def _put_if_missing(self, url: str, data: bytes) -> bool:
-        try:
-            self._filesystem.pipe_file(url, data, mode="create")
-        except FileExistsError:
-            return False
-        except FileNotFoundError:
-            raise missing_bucket(url) from None
-        return True
-
     def _delete(self, urls: Sequence[str]) -> None:
         # gcsfs's own batch delete takes a name with brackets for a glob.
         import asyncio

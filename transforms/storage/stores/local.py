@@ -55,17 +55,6 @@ class LocalStore:
                 yield opened
             os.replace(temporary, url)
 
-    def create_exclusive(self, url: str, data: bytes) -> bool:
-        with _temporary_beside(url) as temporary:
-            with open(temporary, "wb") as opened:
-                opened.write(data)
-            try:
-                # Unlike O_EXCL, a link never shows the name without the content.
-                os.link(temporary, url)
-            except OSError:
-                return _write_if_missing(url, data)
-        return True
-
     def link(self, source: str, target: str) -> None:
         with _temporary_beside(target) as temporary:
             try:
@@ -127,15 +116,6 @@ def naming_full_disk(path: str, instead_of: str | None = None) -> Iterator[None]
 def _raise_unless_missing(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         raise error
-
-
-def _write_if_missing(path: str, data: bytes) -> bool:
-    try:
-        with open(path, "xb") as opened:
-            opened.write(data)
-    except FileExistsError:
-        return False
-    return True
 
 
 @contextlib.contextmanager

@@ -66,15 +66,6 @@ class RemoteStore:
                 yield opened
             self._request("write", url, lambda: self._put(whole.name, url))
 
-    def create_exclusive(self, url: str, data: bytes) -> bool:
-        if self._request("write", url, lambda: self._put_if_missing(url, data)):
-            return True
-        # If the answer to a first try was lost, the file in the way is this caller's own.
-        try:
-            return self.read(url) == data
-        except FileNotFoundError:
-            return False
-
     def link(self, source: str, target: str) -> None:
         self._request("copy", source, lambda: self._copy(source, target))
 
@@ -150,14 +141,6 @@ class RemoteStore:
         with self._replacing(url) as temporary:
             self._filesystem.put_file(path, temporary)
 
-    def _put_if_missing(self, url: str, data: bytes) -> bool:
-        self._filesystem.makedirs(url.rpartition("/")[0], exist_ok=True)
-        try:
-            self._filesystem.pipe_file(url, data, mode="create")
-        except FileExistsError:
-            return False
-        return True
-
     def _copy(self, source: str, target: str) -> None:
         # Not every store can copy on the server.
         with self._replacing(target) as temporary:
@@ -190,7 +173,7 @@ class ReadOnlyStore(RemoteStore):
             "and upload the result from there."
         )
 
-    _put = _put_if_missing = _copy = _delete = _refuse
+    _put = _copy = _delete = _refuse
 
 
 class BucketStore(RemoteStore):

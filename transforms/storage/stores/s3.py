@@ -9,7 +9,6 @@ from tokenloom.transforms.storage.store import File, changed
 from tokenloom.transforms.storage.stores.remote import BucketStore, bucket_and_key, missing_bucket
 from tokenloom.transforms.storage.urls import join
 
-_PRECONDITION_FAILED = 412
 _RANGE_NOT_SATISFIABLE = 416
 
 
@@ -65,15 +64,6 @@ class S3Store(BucketStore):
         if file.identity not in (None, _tag(answer)):
             raise changed(file)
         return data
-
-    def _put_if_missing(self, url: str, data: bytes) -> bool:
-        try:
-            self._call("put_object", url, Key=bucket_and_key(url)[1], Body=data, IfNoneMatch="*")
-        except OSError as error:
-            if status_of(error) == _PRECONDITION_FAILED:
-                return False
-            raise
-        return True
 
     def _delete(self, urls: Sequence[str]) -> None:
         keys = [{"Key": bucket_and_key(url)[1]} for url in urls]

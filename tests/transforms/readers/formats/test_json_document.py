@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from tests.transforms.readers.reading import RECORDS, ROUNDS, WRITERS
-from tests.transforms.readers.test_jsonl import mutate
+from tests.transforms.readers.reading import RECORDS, ROUNDS, WRITERS, mutate
 from tokenloom.transforms.core.errors import TokenloomError
 
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]

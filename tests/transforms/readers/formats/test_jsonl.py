@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.transforms.readers.reading import RECORDS, ROUNDS, as_jsonl
+from tests.transforms.readers.reading import RECORDS, ROUNDS, as_jsonl, mutate
 from tokenloom.transforms.readers.formats import jsonl
 
 GOOD = '{"text": "good"}\n'
@@ -93,12 +93,6 @@ def test_mutated_lines_are_judged_as_the_standard_library_judges_them(folder):
         kept = {n: value for n, value in expected.items() if value is not None}
         assert dict(zip(result.lines, result.values, strict=True)) == kept
         assert {line for line, _ in result.rejects} == expected.keys() - kept.keys()
-
-
-def mutate(line, generator):
-    position = generator.randrange(len(line))
-    inserted = generator.choice([b"", *(bytes([byte]) for byte in b'"\\{}[]:,u0e.\0\t\xff\xc3')])
-    return line[:position] + inserted + line[position + generator.randrange(3) :]
 
 
 def reference(line):
