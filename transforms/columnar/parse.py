@@ -156,6 +156,7 @@ def _struct(layout: PlainLayout) -> type[msgspec.Struct]:
     kinds = (
         ("text", layout.texts, _TEXT),
         ("unread", layout.unread, _SCALAR),
+        ("spent", layout.spent, _SCALAR | list[_SCALAR]),
         ("null", layout.null, None),
     )
     fields: list[Any] = [

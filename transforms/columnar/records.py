@@ -24,6 +24,7 @@ from tokenloom.transforms.core.units import Input
 from tokenloom.transforms.normalize import is_read, normalize
 from tokenloom.transforms.normalize.messages import holds_messages
 from tokenloom.transforms.normalize.normalizer import RecordReader
+from tokenloom.transforms.normalize.roles import matches
 
 # The roles of a plain record's texts.
 ROLES = {
@@ -53,6 +54,8 @@ class PlainLayout:
     texts: tuple[str, ...]
     # Those that may hold any number, string or flag, since nothing reads them.
     unread: tuple[str, ...]
+    # Those that only --where and --set read. They may also hold lists of such values.
+    spent: tuple[str, ...]
     # Those that would be read if they had a value, such as "system".
     null: tuple[str, ...]
     # What each such record adds to the statistics.
@@ -73,21 +76,28 @@ def _layout_of(record: dict[str, Any], input: Input, task: Task) -> PlainLayout 
     read = normalize(RawRecords([record], [1], [], 1), input.columns, task, input.shaping)
     if not read.values:
         return None
-    fields = RecordReader(input.columns, task, input.shaping).read(record)[1].fields
-    names = tuple(getattr(fields, role) for role in ROLES[task])
+    reader = RecordReader(input.columns, task, input.shaping)
+    found = reader.read(record)[1]
+    names = tuple(getattr(found.fields, role) for role in ROLES[task])
     texts: list[Any] = [record.get(name) if name else None for name in names]
     if set(map(type, texts)) != {str} or read.values != [record_of(*texts)]:
         return None
-    # These have had their turn.
+    # What --where or --set has read may have any name, if the names alone decide the layout.
+    spent: set[str] = set()
+    is_shaped = bool(input.shaping.where or input.shaping.set)
+    best = matches(tuple(record), input.columns, reader.reading)[:1]
+    if is_shaped and best and best[0].layout is found.layout and not found.layout.fits:
+        spent = set(best[0].unused) & set(input.shaping.used_fields) - set(names)
+        spent -= {*best[0].media, *best[0].arguments}
     shaping = replace(input.shaping, map=None, where=None, set=())
-    others = [name for name in record if name not in names]
+    others = [name for name in record if name not in names and name not in spent]
     null = tuple(name for name in others if is_read(name, input.columns, shaping))
     if any(record[name] is not None for name in null) or len(set(names)) < len(names):
         return None
-    if any(isinstance(value, dict | list) for value in record.values()):
+    if any(isinstance(record[name], dict | list) for name in others):
         return None
     unread = tuple(name for name in others if name not in null)
-    return PlainLayout(names, unread, null, read.unused_fields, read.counters)
+    return PlainLayout(names, unread, tuple(spent), null, read.unused_fields, read.counters)
 
 
 def are_plain(texts: Sequence[pa.LargeStringArray]) -> Flags:

@@ -160,3 +160,16 @@ def test_a_file_of_one_kind_of_record(record, columns, options, is_plain):
     unit = UnitBytes("a", (json.dumps(record) + "\n").encode() * 2, JsonLines(), 0, Limits())
     tokenizer = tokenizer_of(GPT2, Task.SFT, **options)
     assert assert_paths_agree(unit, Input(0, None, columns), tokenizer) == 2 * is_plain
+
+
+def test_records_take_the_columnar_path_after_set_has_made_their_fields():
+    records = [{"question": f"{n}?", "options": ["a", n], "output": " So."} for n in range(5)]
+    records[3]["options"] = [{"image": "a.png"}]
+    data = "\n".join(map(json.dumps, records)).encode()
+    fields = ("prompt", "{{ question }} {{ options[0] }}"), ("completion", "{{ output }}")
+    shaping = Shaping(set=fields, used_fields=("question", "options", "output"))
+    unit, input = (
+        UnitBytes("a", data, JsonLines(), 0, Limits()),
+        Input(0, None, {}, shaping=shaping),
+    )
+    assert assert_paths_agree(unit, input, tokenizer_of(GPT2, Task.SFT)) == 4
