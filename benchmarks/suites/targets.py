@@ -82,8 +82,8 @@ def encoders(bench: Bench) -> None:
     Every fast encoder has a cache of words, so a large input lies between the two.
     """
     from tokenloom.pipeline.plan.tokenizer.staging import stage_tokenizer
-    from tokenloom.transforms.encoders.column import TextColumn
     from tokenloom.transforms.encoders.loading import load_encoders
+    from tokenloom.transforms.encoders.text_column import TextColumn
     from tokenloom.transforms.storage import Storage
 
     def speed(encoder, sentences: list[str]) -> str:

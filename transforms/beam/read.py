@@ -9,7 +9,7 @@ import apache_beam as beam
 from tokenloom.transforms import readers
 from tokenloom.transforms.beam.events import Event, announce
 from tokenloom.transforms.beam.steps import LoadedUnit, Spread, of_units, step
-from tokenloom.transforms.columnar.parse import parse, take_plain
+from tokenloom.transforms.columnar.parse import parse, take_simple
 from tokenloom.transforms.core.fingerprints import fingerprint
 from tokenloom.transforms.core.records import RawRecords, Records
 from tokenloom.transforms.core.units import Input, UnitId
@@ -24,7 +24,7 @@ from tokenloom.transforms.storage import join
 class ReadUnits(beam.PTransform):
     """Input files to their units: `raw` records, or just the id of a unit that is `reused`.
 
-    With `as_columns`, a unit's plain records are in its `plain`, which `TokenizeUnits` reads.
+    With `as_columns`, a unit's simple records are in its `simple`, which `TokenizeUnits` reads.
     """
 
     def __init__(
@@ -103,18 +103,18 @@ class ReadRecords(_ReadingTransform):
                 yield beam.TaggedOutput("reused", id)
             else:
                 if as_columns and not input.further_files:
-                    plain, raw = parse(contents[0], input, reading.task)
+                    simple, raw = parse(contents[0], input, reading.task)
                 else:
                     raw = (
                         parse_group(contents, numbers)
                         if input.further_files
                         else contents[0].parse()
                     )
-                    plain, raw = None, shape(raw, input.shaping)
+                    simple, raw = None, shape(raw, input.shaping)
                     if as_columns:
-                        plain, raw = take_plain(raw, input, reading.task)
+                        simple, raw = take_simple(raw, input, reading.task)
                 del contents
-                yield LoadedUnit(id, input, _size(units), raw.line_count, raw, plain)
+                yield LoadedUnit(id, input, _size(units), raw.line_count, raw, simple)
             # Where the later steps are fused with this one, they have run by now.
             announce(Event(bytes_done=_size(units)))
 
@@ -129,7 +129,7 @@ class Normalize(_ReadingTransform):
         def to_records(loaded: LoadedUnit[RawRecords]) -> Iterator[LoadedUnit[Records]]:
             input = loaded.input
             records = normalize(loaded.content, input.columns, task, input.shaping)
-            yield loaded.holding(loaded.plain.counted_in(records) if loaded.plain else records)
+            yield loaded.holding(loaded.simple.counted_in(records) if loaded.simple else records)
 
         return of_units(units | step(to_records))
 

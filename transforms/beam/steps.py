@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import apache_beam as beam
 
 from tokenloom.transforms.beam.events import announcing_failure
-from tokenloom.transforms.columnar.records import PlainRecords
+from tokenloom.transforms.columnar.records import SimpleRecords
 from tokenloom.transforms.core.units import Input, UnitId
 
 
@@ -59,10 +59,10 @@ class LoadedUnit(Generic[T]):
     line_count: int
     content: T
     # Records that are not in `content`, since they took the columnar path.
-    plain: PlainRecords | None = None
+    simple: SimpleRecords | None = None
 
     def holding(self, content: U) -> "LoadedUnit[U]":
-        return LoadedUnit(self.id, self.input, self.size, self.line_count, content, self.plain)
+        return LoadedUnit(self.id, self.input, self.size, self.line_count, content, self.simple)
 
 
 class _UnitCoder(beam.coders.Coder):

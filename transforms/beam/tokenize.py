@@ -47,13 +47,13 @@ class _TokenizeFn(beam.DoFn):
     def process(self, unit: Any) -> Iterator[Any]:
         records: Records = unit.content
         with announcing_failure():
-            tokenized = tokenize_unit(self._tokenizer, unit.plain, records)
+            tokenized = tokenize_unit(self._tokenizer, unit.simple, records)
             statistics = Statistics.of(
                 tokenized.metadata, tokenized.rejects, records.unused_fields, records.counters
             )
             given = len(records.values) + len(records.rejects)
             if statistics.counts.records_read != given + (
-                len(unit.plain.lines) if unit.plain else 0
+                len(unit.simple.lines) if unit.simple else 0
             ):
                 raise RuntimeError("a record became neither a row nor a reject")
         report_counters(statistics.counts)

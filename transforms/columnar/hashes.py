@@ -1,4 +1,7 @@
-"""The hashes of `tokenize/hashes.py`, from columns: MessagePack is spelled without a record."""
+"""Hashes the records in columns, with the same results as `tokenize/hashes.py`.
+
+That hashes a record's MessagePack bytes. Here the same bytes are joined from the columns.
+"""
 
 import re
 
@@ -7,22 +10,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.transforms.columnar.records import WHITESPACE, PlainRecords, record_of
+from tokenloom.transforms.columnar.records import WHITESPACE, SimpleRecords, record_of
 from tokenloom.transforms.core.ragged import Array, Ints, offsets_of
-from tokenloom.transforms.encoders.column import utf8_of
+from tokenloom.transforms.encoders.text_column import utf8_of
 from tokenloom.transforms.tokenize.hashes import hash_bytes
 
 
-def hash_columns(plain: PlainRecords) -> Array:
+def hash_columns(simple: SimpleRecords) -> Array:
     # A record whose texts are "0", "1" and "2" shows what stands around each text.
-    model = msgspec.msgpack.encode(record_of(*"012"[: len(plain.texts)]))
+    model = msgspec.msgpack.encode(record_of(*"012"[: len(simple.texts)]))
     around = re.split(rb"\xa1([012])", model)
     parts = []
     for before, number in zip(around[::2], around[1::2], strict=False):
-        texts = plain.texts[int(number)]
+        texts = simple.texts[int(number)]
         parts += [_binary(before), _headers(utf8_of(texts).lengths), texts.view(pa.large_binary())]
     packed = pc.binary_join_element_wise(*parts, _binary(around[-1]), _binary(b""))
-    prompts = pc.utf8_trim(plain.texts[0], WHITESPACE).view(pa.large_binary())
+    prompts = pc.utf8_trim(simple.texts[0], WHITESPACE).view(pa.large_binary())
     return hash_bytes(packed.to_numpy(False), prompts.to_numpy(False))
 
 

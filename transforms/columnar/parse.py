@@ -1,4 +1,4 @@
-"""Parses a unit into the columns of its plain records, and raw records for all the others."""
+"""Parses a unit into the columns of its simple records, and raw records for all the others."""
 
 from dataclasses import replace
 from itertools import compress, repeat
@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from tokenloom.transforms.columnar.records import (
     ROLES,
-    PlainLayout,
-    PlainRecords,
-    are_plain,
+    SimpleLayout,
+    SimpleRecords,
+    are_simple,
 )
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.ragged import Flags, Ints, ints, offsets_of
@@ -24,7 +24,7 @@ from tokenloom.transforms.readers.formats.arrow import ArrowStream, serialize
 from tokenloom.transforms.readers.formats.jsonl import JsonLines
 from tokenloom.transforms.shaping import shape
 
-Parsed = tuple[PlainRecords | None, RawRecords]
+Parsed = tuple[SimpleRecords | None, RawRecords]
 
 # A layout is looked for in this many records at the start of a unit.
 _SAMPLED = 16
@@ -40,12 +40,12 @@ def parse(unit: UnitBytes, input: Input, task: Task) -> Parsed:
     is_shaped = shaping.map or shaping.where or shaping.set
     if direct and task in ROLES and not is_shaped and (parsed := direct(unit, input, task)):
         return parsed
-    return take_plain(shape(unit.parse(), shaping), input, task)
+    return take_simple(shape(unit.parse(), shaping), input, task)
 
 
-def take_plain(raw: RawRecords, input: Input, task: Task) -> Parsed:
+def take_simple(raw: RawRecords, input: Input, task: Task) -> Parsed:
     """For records that are parsed and shaped already, from any format."""
-    if task not in ROLES or not (layout := PlainLayout.find(raw.values[:_SAMPLED], input, task)):
+    if task not in ROLES or not (layout := SimpleLayout.find(raw.values[:_SAMPLED], input, task)):
         return None, raw
     row_type = _struct(layout)
     rows: list[Any] = []
@@ -58,17 +58,17 @@ def take_plain(raw: RawRecords, input: Input, task: Task) -> Parsed:
     # The order of records is restored by their lines.
     alone = (np.diff(lines, prepend=-1) != 0) & (np.diff(lines, append=-1) != 0)
     try:
-        plain, taken = _columns(layout, rows, alone, lines)
+        simple, taken = _columns(layout, rows, alone, lines)
     except UnicodeEncodeError:
         return None, raw
     values = list(compress(raw.values, (~taken).tolist()))
-    return plain, replace(raw, values=values, lines=lines[~taken].tolist())
+    return simple, replace(raw, values=values, lines=lines[~taken].tolist())
 
 
 def _from_json_lines(unit: UnitBytes, input: Input, task: Task) -> Parsed | None:
     """msgspec reads a line in a third of the time of pyarrow's reader, and fails on that alone."""
     head = unit.data[:_LARGEST].split(b"\n", _SAMPLED)[:-1]
-    layout = PlainLayout.find(_parse_lines(unit, head).values, input, task)
+    layout = SimpleLayout.find(_parse_lines(unit, head).values, input, task)
     if not layout:
         return None
     lines, largest = unit.data.split(b"\n"), min(_LARGEST, unit.limits.max_record_size)
@@ -91,9 +91,9 @@ def _from_json_lines(unit: UnitBytes, input: Input, task: Task) -> Parsed | None
     sound = np.diff(np.searchsorted(_quotes(unit.data), starts)) == 2 * strings
 
     numbers = np.arange(len(lines)) + unit.lines_before + 1
-    plain, taken = _columns(layout, rows, sound, numbers)
+    simple, taken = _columns(layout, rows, sound, numbers)
     others = _parse_lines(unit, list(compress(lines, (~taken).tolist())))
-    return plain, _renumbered(others, numbers[~taken], unit.lines_before + len(lines))
+    return simple, _renumbered(others, numbers[~taken], unit.lines_before + len(lines))
 
 
 def _parse_lines(unit: UnitBytes, lines: list[bytes]) -> RawRecords:
@@ -115,19 +115,19 @@ def _from_arrow(unit: UnitBytes, input: Input, task: Task) -> Parsed | None:
         return None
     if not len(table) or table.nbytes > unit.limits.max_record_size:
         return None
-    layout = PlainLayout.find(_parse_rows(unit, table[:_SAMPLED]).values, input, task)
+    layout = SimpleLayout.find(_parse_rows(unit, table[:_SAMPLED]).values, input, task)
     if not layout or not all(_is_text(table[name].type) for name in layout.texts):
         return None
     if not all(_is_scalar(table[name].type) for name in layout.unread):
         return None
     texts = [table[name].cast(pa.large_string()).combine_chunks() for name in layout.texts]
-    taken = are_plain(texts)
+    taken = are_simple(texts)
     for name in layout.null:
         taken &= table[name].is_null().to_numpy()
     numbers = np.arange(len(table)) + unit.lines_before + 1
     others = _parse_rows(unit, table.filter(~taken))
     return (
-        PlainRecords(layout, texts, numbers).filter(taken),
+        SimpleRecords(layout, texts, numbers).filter(taken),
         _renumbered(others, numbers[~taken], unit.lines_before + len(table)),
     )
 
@@ -151,7 +151,7 @@ def _is_scalar(kind: pa.DataType) -> bool:
 _PARSERS = {JsonLines: _from_json_lines, ArrowStream: _from_arrow}
 
 
-def _struct(layout: PlainLayout) -> type[msgspec.Struct]:
+def _struct(layout: SimpleLayout) -> type[msgspec.Struct]:
     """A type that has exactly the layout's fields, as text_0, unread_0, null_0 and so on."""
     kinds = (
         ("text", layout.texts, _TEXT),
@@ -168,18 +168,18 @@ def _struct(layout: PlainLayout) -> type[msgspec.Struct]:
 
 
 def _columns(
-    layout: PlainLayout, rows: list[Any], sound: Flags, lines: Ints
-) -> tuple[PlainRecords, Flags]:
-    """The plain ones of the rows that are sound and not None, and which those are."""
+    layout: SimpleLayout, rows: list[Any], sound: Flags, lines: Ints
+) -> tuple[SimpleRecords, Flags]:
+    """The simple ones of the rows that are sound and not None, and which those are."""
     taken = sound & np.fromiter(map(bool, rows), bool, len(rows))
     chosen = list(compress(rows, taken.tolist()))
     texts = [
         pa.array(list(map(attrgetter(f"text_{number}"), chosen)), pa.large_string())
         for number in range(len(layout.texts))
     ]
-    records = PlainRecords(layout, texts, lines[taken])
-    taken[taken] = plain = are_plain(texts)
-    return records.filter(plain), taken
+    records = SimpleRecords(layout, texts, lines[taken])
+    taken[taken] = simple = are_simple(texts)
+    return records.filter(simple), taken
 
 
 def _renumbered(raw: RawRecords, lines: Ints, line_count: int) -> RawRecords:

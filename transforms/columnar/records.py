@@ -1,4 +1,4 @@
-"""Which records are plain, and the columns that hold them."""
+"""Simple records: flat ones whose texts are strings that need no check, held as columns."""
 
 import re
 from collections import Counter
@@ -26,7 +26,7 @@ from tokenloom.transforms.normalize.messages import holds_messages
 from tokenloom.transforms.normalize.normalizer import RecordReader
 from tokenloom.transforms.normalize.roles import matches
 
-# The roles of a plain record's texts.
+# The roles of a simple record's texts.
 ROLES = {
     Task.SFT: ("prompt", "completion"),
     Task.PREFERENCE: ("prompt", "chosen", "rejected"),
@@ -47,8 +47,8 @@ def record_of(*texts: str) -> Record:
 
 
 @dataclass(frozen=True)
-class PlainLayout:
-    """The fields of a unit's plain records, as `normalize` read one of them."""
+class SimpleLayout:
+    """The fields of a unit's simple records, as `normalize` read one of them."""
 
     # Those that hold the texts, in the order of `ROLES`.
     texts: tuple[str, ...]
@@ -63,14 +63,14 @@ class PlainLayout:
     counters: dict[str, int]
 
     @staticmethod
-    def find(sample: list[dict[str, Any]], input: Input, task: Task) -> "PlainLayout | None":
-        """That of the first plain record among those with the most common fields."""
+    def find(sample: list[dict[str, Any]], input: Input, task: Task) -> "SimpleLayout | None":
+        """That of the first simple record among those with the most common fields."""
         counts = Counter(map(frozenset, sample))
         usual = sorted(sample, key=lambda record: -counts[frozenset(record)])
         return next(filter(None, (_layout_of(record, input, task) for record in usual)), None)
 
 
-def _layout_of(record: dict[str, Any], input: Input, task: Task) -> PlainLayout | None:
+def _layout_of(record: dict[str, Any], input: Input, task: Task) -> SimpleLayout | None:
     if not all(isinstance(name, str) and _USUAL_NAME.fullmatch(name) for name in record):
         return None
     read = normalize(RawRecords([record], [1], [], 1), input.columns, task, input.shaping)
@@ -97,20 +97,20 @@ def _layout_of(record: dict[str, Any], input: Input, task: Task) -> PlainLayout 
     if any(isinstance(record[name], dict | list) for name in others):
         return None
     unread = tuple(name for name in others if name not in null)
-    return PlainLayout(names, unread, tuple(spent), null, read.unused_fields, read.counters)
+    return SimpleLayout(names, unread, tuple(spent), null, read.unused_fields, read.counters)
 
 
-def are_plain(texts: Sequence[pa.LargeStringArray]) -> Flags:
+def are_simple(texts: Sequence[pa.LargeStringArray]) -> Flags:
     """The rows in which no text is null or blank, or is messages that were stored as JSON."""
-    plain = np.ones(len(texts[0]), bool)
+    simple = np.ones(len(texts[0]), bool)
     for column in texts:
         usual = matching(column, f"^[{WHITESPACE}]*[^[{{{WHITESPACE}]")
-        doubtful = np.flatnonzero(plain & ~usual)
-        plain[doubtful] = [
+        doubtful = np.flatnonzero(simple & ~usual)
+        simple[doubtful] = [
             bool(text and not text.isspace() and not holds_messages(text))
             for text in column.take(doubtful).to_pylist()
         ]
-    return plain
+    return simple
 
 
 def matching(texts: pa.LargeStringArray, pattern: str) -> Flags:
@@ -119,17 +119,17 @@ def matching(texts: pa.LargeStringArray, pattern: str) -> Flags:
 
 
 @dataclass(frozen=True)
-class PlainRecords:
-    layout: PlainLayout
+class SimpleRecords:
+    layout: SimpleLayout
     # A column for each of `layout.texts`.
     texts: Sequence[pa.LargeStringArray]
     # No other record is on any of these lines.
     lines: Ints
 
-    def filter(self, keep: Flags) -> "PlainRecords":
+    def filter(self, keep: Flags) -> "SimpleRecords":
         if keep.all():
             return self
-        return PlainRecords(self.layout, [it.filter(keep) for it in self.texts], self.lines[keep])
+        return SimpleRecords(self.layout, [it.filter(keep) for it in self.texts], self.lines[keep])
 
     def __iter__(self) -> Iterator[Record]:
         return map(record_of, *(column.to_pylist() for column in self.texts))

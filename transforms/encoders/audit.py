@@ -8,9 +8,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tokenloom.transforms.core.ragged import Ragged, ints
-from tokenloom.transforms.encoders.column import TextColumn
 from tokenloom.transforms.encoders.encoder import Encoded, Encoder, Mismatch
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
+from tokenloom.transforms.encoders.text_column import TextColumn
 
 # The reference is some thirty times slower than all else, so this costs a tenth of the time.
 AUDITED_SHARE = 1 / 300

@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from tokenloom.transforms.core.ragged import Ints, Ragged, one_after_another
-from tokenloom.transforms.encoders.column import Marks as Marks
-from tokenloom.transforms.encoders.column import TextColumn
+from tokenloom.transforms.encoders.text_column import Marks as Marks
+from tokenloom.transforms.encoders.text_column import TextColumn
 
 Span = tuple[int, int]
 

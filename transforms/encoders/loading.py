@@ -10,13 +10,13 @@ from tokenizers.models import Unigram
 
 from tokenloom.transforms.core.errors import TokenloomError, printable
 from tokenloom.transforms.core.ragged import Ints, Ragged, ints
-from tokenloom.transforms.encoders import windows
-from tokenloom.transforms.encoders.column import Marks, TextColumn
+from tokenloom.transforms.encoders import long_texts
 from tokenloom.transforms.encoders.encoder import Encoded, EncodeError, Encoder, Span
 from tokenloom.transforms.encoders.fast import load_fast_encoder
 from tokenloom.transforms.encoders.literal import LiteralEncoder
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
 from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.encoders.text_column import Marks, TextColumn
 from tokenloom.transforms.storage import Storage, join
 
 
@@ -81,11 +81,11 @@ class TextEncoder:
             halves = slice(len(texts) // 2), slice(len(texts) // 2, None)
             parts = [self.encode(texts[half], marks[half], literal[half]) for half in halves]
             return Encoded.concatenate(parts)
-        if not (rows := np.flatnonzero(sizes > windows.WINDOW).tolist()):
+        if not (rows := np.flatnonzero(sizes > long_texts.WINDOW).tolist()):
             return self._encode_whole(texts, marks, literal)
         short = self._encode_whole(*_blanked(rows, texts, marks, literal))
         long = [
-            windows.encode_in_windows(
+            long_texts.encode_in_windows(
                 self._encode_whole, texts[row], marks[row], literal[row], self.encoders.is_unigram
             )
             for row in rows

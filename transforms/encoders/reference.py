@@ -9,8 +9,8 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tokenloom.transforms.core.ragged import Ragged
-from tokenloom.transforms.encoders.column import Marks, TextColumn
 from tokenloom.transforms.encoders.encoder import Encoded, native_call
+from tokenloom.transforms.encoders.text_column import Marks, TextColumn
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What sft, kto and preference share: a prompt that gives way, and one or two answers."""
+"""Encodes and truncates a prompt with one or two answers, for sft, kto and preference."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,8 +15,8 @@ from tokenloom.transforms.encoders.loading import TextEncoder
 from tokenloom.transforms.tokenize.batch import (
     Examples,
     MarkedText,
-    PlainExamples,
     Refusals,
+    SimpleExamples,
     are_untemplated,
     input_columns,
     sides_of,
@@ -74,7 +74,7 @@ class Answers:
 
     def _stop_of(self, examples: Examples, side: int) -> Callable[[int], Sequence[int]] | None:
         def stop_of(row: int) -> Sequence[int]:
-            if isinstance(examples, PlainExamples):
+            if isinstance(examples, SimpleExamples):
                 return self._codec.eos
             rendered = examples[row].drafts[side].rendered
             return self._codec.stop_ids(rendered.stop) if rendered else self._codec.eos
@@ -84,7 +84,7 @@ class Answers:
     def _without_old_turns(
         self, examples: Examples, whole: list[Sequences], refusals: Refusals
     ) -> list[Sequences]:
-        if isinstance(examples, PlainExamples):
+        if isinstance(examples, SimpleExamples):
             return whole
         chats: dict[int, Sequence[MarkedText]] = {
             row: examples[row].drafts

@@ -1,4 +1,4 @@
-"""What a task takes and gives. It drafts one record at a time, then builds a whole batch."""
+"""What a task takes and gives: each record becomes examples, and a batch of them rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,9 +15,9 @@ from tokenloom.transforms.core.ragged import Flags, Ints, Ragged
 from tokenloom.transforms.core.records import Conversation
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
-from tokenloom.transforms.encoders.column import TextColumn
 from tokenloom.transforms.encoders.encoder import Encoded
 from tokenloom.transforms.encoders.loading import TextEncoder
+from tokenloom.transforms.encoders.text_column import TextColumn
 
 
 class MarkedText(msgspec.Struct, gc=False):
@@ -44,7 +44,7 @@ class Example(msgspec.Struct, gc=False):
 
 
 @dataclass(frozen=True)
-class PlainExamples:
+class SimpleExamples:
     """Examples of plain text with no control string, as columns and not as objects."""
 
     # A column for each of an example's drafts.
@@ -54,23 +54,23 @@ class PlainExamples:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __getitem__(self, rows: slice) -> "PlainExamples":
-        return PlainExamples([side[rows] for side in self.sides], self.lines[rows])
+    def __getitem__(self, rows: slice) -> "SimpleExamples":
+        return SimpleExamples([side[rows] for side in self.sides], self.lines[rows])
 
 
 # The tasks sft, preference and text take both forms.
-Examples = Sequence[Example] | PlainExamples
-Drafts = Sequence[MarkedText] | TextColumn
+Examples = Sequence[Example] | SimpleExamples
+MarkedTexts = Sequence[MarkedText] | TextColumn
 
 
-def sides_of(examples: Examples) -> Sequence[Drafts]:
+def sides_of(examples: Examples) -> Sequence[MarkedTexts]:
     """The first draft of every example, then the second, and so on."""
-    if isinstance(examples, PlainExamples):
+    if isinstance(examples, SimpleExamples):
         return examples.sides
     return list(zip(*(example.drafts for example in examples), strict=True))
 
 
-def are_untemplated(drafts: Drafts) -> Flags:
+def are_untemplated(drafts: MarkedTexts) -> Flags:
     if isinstance(drafts, TextColumn):
         return np.ones(len(drafts), bool)
     return np.array([draft.rendered is None for draft in drafts])
@@ -109,10 +109,10 @@ class RowMaker(Protocol):
         """Takes the task's own kind of record. Raises Rejected."""
 
     def build(self, examples: Any) -> Built:
-        """Takes a sequence of what `draft` gave, or `PlainExamples`. Raises EncodeError."""
+        """Takes a sequence of what `draft` gave, or `SimpleExamples`. Raises EncodeError."""
 
 
-def encode(codec: TextEncoder, drafts: Drafts) -> Encoded:
+def encode(codec: TextEncoder, drafts: MarkedTexts) -> Encoded:
     if isinstance(drafts, TextColumn):
         return codec.encoder.encode_column(drafts)
     return codec.encode(

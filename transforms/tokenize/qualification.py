@@ -12,11 +12,11 @@ from tokenloom.transforms.core.errors import printable
 from tokenloom.transforms.core.records import Records
 from tokenloom.transforms.core.rules import LOGIC_VERSION, Rules
 from tokenloom.transforms.encoders.audit import AuditedEncoder, probe_texts
-from tokenloom.transforms.encoders.column import TextColumn
 from tokenloom.transforms.encoders.encoder import EncodeError, Mismatch, Unsupported
 from tokenloom.transforms.encoders.fast import library_versions
 from tokenloom.transforms.encoders.loading import Encoders, TextEncoder, load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer, cache_folder
+from tokenloom.transforms.encoders.text_column import TextColumn
 from tokenloom.transforms.storage import Storage
 from tokenloom.transforms.tokenize.record_tokenizer import tokenize_with
 

@@ -20,7 +20,7 @@ from tokenloom.transforms.encoders.encoder import EncodeError, Mismatch, Unsuppo
 from tokenloom.transforms.encoders.loading import TextEncoder, load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import Storage
-from tokenloom.transforms.tokenize.batch import Built, Example, Examples, PlainExamples
+from tokenloom.transforms.tokenize.batch import Built, Example, Examples, SimpleExamples
 from tokenloom.transforms.tokenize.tasks import row_maker
 from tokenloom.transforms.tokenize.tasks.schema import row_schema
 
@@ -40,16 +40,16 @@ class RecordTokenizer:
                 audited = AuditedEncoder(encoders.fast, encoders.reference)
                 self._fast = _Batcher(TextEncoder(staged, encoders, audited), rules)
 
-    def tokenize(self, records: Records, plain: PlainExamples | None = None) -> Tokenized:
+    def tokenize(self, records: Records, simple: SimpleExamples | None = None) -> Tokenized:
         """The result's rejects include those that `records` came with.
 
-        The `plain` examples count as records that follow them.
+        The `simple` examples count as records that follow them.
         """
         if self._fast is None:
-            return self._reference.tokenize(records, plain)
+            return self._reference.tokenize(records, simple)
         with contextlib.suppress(Mismatch):
-            return self._fast.tokenize(records, plain)
-        return replace(self._reference.tokenize(records, plain), redone=True)
+            return self._fast.tokenize(records, simple)
+        return replace(self._reference.tokenize(records, simple), redone=True)
 
 
 def tokenize_with(codec: TextEncoder, rules: Rules, records: Records) -> Tokenized:
@@ -76,12 +76,12 @@ class _Batcher:
         self._schema = row_schema(codec.staged, rules)
         self._encoder_name = codec.encoder.name
 
-    def tokenize(self, records: Records, plain: PlainExamples | None = None) -> Tokenized:
+    def tokenize(self, records: Records, simple: SimpleExamples | None = None) -> Tokenized:
         refused: dict[int, Reject] = {}
         lines, batches = ints(records.lines), self._batches(records, refused)
-        if plain:
-            batches = chain(batches, _plain_batches(plain, first=len(lines)))
-            lines = np.concatenate([lines, plain.lines])
+        if simple:
+            batches = chain(batches, _simple_batches(simple, first=len(lines)))
+            lines = np.concatenate([lines, simple.lines])
         parts = [part for batch in batches for part in self._build(batch, lines, refused)]
         rejects = [*records.rejects, *(refused[record] for record in sorted(refused))]
         return Tokenized(
@@ -138,17 +138,17 @@ class _Batcher:
         yield rows, metadata
 
 
-def _plain_batches(plain: PlainExamples, first: int) -> Iterator[_Batch]:
-    offsets = sum(side.utf8.offsets for side in plain.sides)
+def _simple_batches(simple: SimpleExamples, first: int) -> Iterator[_Batch]:
+    offsets = sum(side.utf8.offsets for side in simple.sides)
     starts = np.searchsorted(offsets, range(0, np.max(offsets), BATCH_CHARACTERS))
-    for start, stop in pairwise(np.union1d(starts, len(plain)).tolist()):
-        yield _Batch(plain[start:stop], np.arange(start, stop) + first)
+    for start, stop in pairwise(np.union1d(starts, len(simple)).tolist()):
+        yield _Batch(simple[start:stop], np.arange(start, stop) + first)
 
 
 def _metadata(built: Built, examples: Examples, owners: Ints, lines: Ints) -> pa.RecordBatch:
     control, templated, twice = np.zeros((3, len(examples)), bool)
     labels: list[int | None] = [None] * len(examples)
-    for position, example in enumerate(() if isinstance(examples, PlainExamples) else examples):
+    for position, example in enumerate(() if isinstance(examples, SimpleExamples) else examples):
         labels[position] = example.label
         for draft in example.drafts:
             if draft.has_control_strings:

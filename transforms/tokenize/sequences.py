@@ -1,4 +1,4 @@
-"""Drafts as tokens: which are trained, where the prompt ends, and which part of it may be cut."""
+"""Encoded rows that know their trained tokens, their prompt, and what truncation may remove."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from tokenloom.transforms.core.ragged import Flags, Ints, Ragged, repeated, side
 from tokenloom.transforms.core.rules import IGNORED
 from tokenloom.transforms.encoders.encoder import Encoded
 from tokenloom.transforms.encoders.loading import TextEncoder
-from tokenloom.transforms.tokenize.batch import Drafts, are_untemplated, encode
+from tokenloom.transforms.tokenize.batch import MarkedTexts, are_untemplated, encode
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Sequences:
         )
 
 
-def encode_sides(codec: TextEncoder, sides: Sequence[Drafts]) -> list[Sequences]:
+def encode_sides(codec: TextEncoder, sides: Sequence[MarkedTexts]) -> list[Sequences]:
     """One side, or the two of a pair, which get the same prompt."""
     encoded = [_encode_side(codec, drafts) for drafts in sides]
     if len(encoded) == 1:
@@ -69,7 +69,7 @@ def add_opening(codec: TextEncoder, ids: Ragged, where: Flags) -> Ragged:
     return repeated(opening, where & ~ids.matches(0, opening))
 
 
-def _encode_side(codec: TextEncoder, drafts: Drafts) -> Sequences:
+def _encode_side(codec: TextEncoder, drafts: MarkedTexts) -> Sequences:
     encoded = encode(codec, drafts)
     # A template writes its own special tokens. Plain text gets them here.
     plain = are_untemplated(drafts)

@@ -107,16 +107,16 @@ def assert_paths_agree(unit, input, tokenizer):
     records = normalize(raw, input.columns, task, input.shaping)
     expected = tokenize_unit(tokenizer, None, records)
 
-    plain, others = parse(unit, input, task)
+    simple, others = parse(unit, input, task)
     assert others.line_count == raw.line_count
     others = normalize(others, input.columns, task, input.shaping)
-    others = plain.counted_in(others) if plain else others
-    found = tokenize_unit(tokenizer, plain, others)
+    others = simple.counted_in(others) if simple else others
+    found = tokenize_unit(tokenizer, simple, others)
     assert found.rejects == expected.rejects
     assert found.metadata.to_pylist() == expected.metadata.to_pylist()
     assert found == expected
     assert (others.unused_fields, others.counters) == (records.unused_fields, records.counters)
-    return len(plain.lines) if plain else 0
+    return len(simple.lines) if simple else 0
 
 
 def tokenizer_of(name, task, **options):
@@ -146,7 +146,7 @@ def test_rows_rejects_hashes_and_counts_are_equal(
 
 
 @pytest.mark.parametrize(
-    ("record", "columns", "options", "is_plain"),
+    ("record", "columns", "options", "is_simple"),
     [
         ({"Q": "Why?", "A": " So."}, {Role.PROMPT: "Q", Role.COMPLETION: "A"}, {}, True),
         ({"prompt": "Why?", "completion": " So."}, {}, {"compat": "dpo", "max_length": 8}, True),
@@ -156,10 +156,10 @@ def test_rows_rejects_hashes_and_counts_are_equal(
         ({"instruction": "Why?", "output": "So."}, {}, {}, False),
     ],
 )
-def test_a_file_of_one_kind_of_record(record, columns, options, is_plain):
+def test_a_file_of_one_kind_of_record(record, columns, options, is_simple):
     unit = UnitBytes("a", (json.dumps(record) + "\n").encode() * 2, JsonLines(), 0, Limits())
     tokenizer = tokenizer_of(GPT2, Task.SFT, **options)
-    assert assert_paths_agree(unit, Input(0, None, columns), tokenizer) == 2 * is_plain
+    assert assert_paths_agree(unit, Input(0, None, columns), tokenizer) == 2 * is_simple
 
 
 def test_records_take_the_columnar_path_after_set_has_made_their_fields():

@@ -15,10 +15,10 @@ from tests.transforms.encoders.families import (
     random_texts,
 )
 from tokenloom.transforms.encoders.audit import probe_texts
-from tokenloom.transforms.encoders.column import TextColumn
 from tokenloom.transforms.encoders.encoder import Unsupported
 from tokenloom.transforms.encoders.fast import load_fast_encoder, word_cache
 from tokenloom.transforms.encoders.loading import Encoders
+from tokenloom.transforms.encoders.text_column import TextColumn
 
 pytest.importorskip("fastokens")
 pytest.importorskip("gigatoken")

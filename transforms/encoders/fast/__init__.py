@@ -12,6 +12,7 @@ from tokenloom.transforms.encoders.fast.config import Config
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
 
 # Whether an encoder is for a tokenizer's family, and its class, which may raise Unsupported.
+# The first match wins.
 FAST_ENCODERS: tuple[
     tuple[Callable[[Config], bool], Callable[[Config, ReferenceEncoder], Encoder]], ...
 ] = (
@@ -25,7 +26,7 @@ _LIBRARIES = ("tokenizers", "fastokens", "gigatoken")
 def load_fast_encoder(backend: str, reference: ReferenceEncoder) -> Encoder:
     """`backend` is the text of a tokenizer.json. Raises Unsupported."""
     config = msgspec.json.decode(backend)
-    # The reference's frames and the tasks do these.
+    # The tasks add the special tokens and truncate, so the library must not.
     config |= dict.fromkeys(("post_processor", "truncation", "padding"))
     for serves, encoder in FAST_ENCODERS:
         if serves(config):

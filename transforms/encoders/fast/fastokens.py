@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tokenloom.transforms.core.ragged import Flags, Ragged
-from tokenloom.transforms.encoders.column import TextColumn
 from tokenloom.transforms.encoders.encoder import EncodeError, Unsupported, native_call
+from tokenloom.transforms.encoders.fast.bpe import BpeEncoder
 from tokenloom.transforms.encoders.fast.config import Config, normalizers, pre_tokenizers
-from tokenloom.transforms.encoders.fast.sized import SizedEncoder
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
+from tokenloom.transforms.encoders.text_column import TextColumn
 
 _NFC = {"type": "NFC"}
 
@@ -22,7 +22,7 @@ def is_byte_level_bpe(config: Config) -> bool:
     return config["model"]["type"] == "BPE" and byte_steps == 1
 
 
-class Fastokens(SizedEncoder):
+class Fastokens(BpeEncoder):
     name = "fastokens"
 
     def __init__(self, config: Config, reference: ReferenceEncoder) -> None:

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.transforms.core.ragged import Array, Flags, Ragged, ints, offsets_of
-from tokenloom.transforms.encoders.column import TextColumn, utf8_of
 from tokenloom.transforms.encoders.encoder import EncodeError, Unsupported, native_call
+from tokenloom.transforms.encoders.fast.bpe import BpeEncoder
 from tokenloom.transforms.encoders.fast.config import Config, normalizers, pre_tokenizers
-from tokenloom.transforms.encoders.fast.sized import SizedEncoder
 from tokenloom.transforms.encoders.literal import any_of
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
+from tokenloom.transforms.encoders.text_column import TextColumn, utf8_of
 
 # In bytes of text. The library's cache of words has no bound, and this is the way to empty it.
 _RELOAD_AFTER = 1 << 27
@@ -29,7 +29,7 @@ def is_sentencepiece_bpe(config: Config) -> bool:
     return config["model"]["type"] == "BPE" and bool(config["model"].get("byte_fallback"))
 
 
-class Gigatoken(SizedEncoder):
+class Gigatoken(BpeEncoder):
     name = "gigatoken"
 
     def __init__(self, config: Config, reference: ReferenceEncoder) -> None:

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenloom.transforms.core.ragged import Flags, Ints, Ragged, ints, offsets_of
-from tokenloom.transforms.encoders.column import TextColumn
 from tokenloom.transforms.encoders.encoder import Encoded, Unsupported
 from tokenloom.transforms.encoders.fast.config import Config, normalizers, pre_tokenizers
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
+from tokenloom.transforms.encoders.text_column import TextColumn
 
 # About 100 MB. A full cache starts again, and soon has the common words back.
 _MOST_WORDS = 500_000

@@ -12,7 +12,7 @@ from tokenloom.transforms.core.records import Completion, Conversation, Judged
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
 from tokenloom.transforms.tokenize.answers import Answers, answer_metadata, labelled_columns
-from tokenloom.transforms.tokenize.batch import Built, Example, Examples, PlainExamples, Refusals
+from tokenloom.transforms.tokenize.batch import Built, Example, Examples, Refusals, SimpleExamples
 from tokenloom.transforms.tokenize.texts import TextMarker
 
 
@@ -36,7 +36,7 @@ class Sft:
             everything = np.ones_like(kept.sequences.trained)
             kept = replace(kept, sequences=replace(kept.sequences, trained=everything))
         metadata = answer_metadata(self._codec, whole, [kept])
-        if not isinstance(examples, PlainExamples):
+        if not isinstance(examples, SimpleExamples):
             omitted = ints(example.drafts[0].omitted_tokens for example in examples)
             for name in "length_before", "prompt_before":
                 metadata[name] = metadata[name] + omitted

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tokenloom.transforms.core.ragged import Ints, Ragged, ints
-from tokenloom.transforms.encoders.column import Marks
 from tokenloom.transforms.encoders.encoder import Encoded, Span
+from tokenloom.transforms.encoders.text_column import Marks
 
 # Both in characters.
 WINDOW = 1 << 18

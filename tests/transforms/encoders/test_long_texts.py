@@ -7,7 +7,7 @@ from tests.transforms.encoders.families import (
     random_marks,
     random_texts,
 )
-from tokenloom.transforms.encoders import loading, windows
+from tokenloom.transforms.encoders import loading, long_texts
 from tokenloom.transforms.encoders.loading import TextEncoder
 
 PROSE = "A plum is a fruit, and 12 of them are a dozen.\n" * 200
@@ -16,8 +16,8 @@ RUNS = ["a" * 9001, "7" * 9001, " " * 9001, "梨和李子。" * 1800, f"a{chr(0)
 
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
-    monkeypatch.setattr(windows, "WINDOW", 2000)
-    monkeypatch.setattr(windows, "_OVERLAP", 200)
+    monkeypatch.setattr(long_texts, "WINDOW", 2000)
+    monkeypatch.setattr(long_texts, "_OVERLAP", 200)
     monkeypatch.setattr(loading, "_MOST_CHARACTERS", 20_000)
 
 
@@ -41,8 +41,8 @@ def test_prose_is_never_encoded_whole(family):
         sizes.extend(map(len, texts))
         return reference.encode(texts, marks)
 
-    windows.encode_in_windows(encode, PROSE, [], [], whole_words=family == "t5")
-    assert max(sizes) == windows.WINDOW
+    long_texts.encode_in_windows(encode, PROSE, [], [], whole_words=family == "t5")
+    assert max(sizes) == long_texts.WINDOW
     assert sum(sizes) < 1.6 * len(PROSE)
 
 

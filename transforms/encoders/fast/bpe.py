@@ -9,13 +9,13 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from tokenloom.transforms.core.ragged import Array, Flags, Ints, Ragged, one_after_another
-from tokenloom.transforms.encoders.column import TextColumn
 from tokenloom.transforms.encoders.encoder import Encoded, EncodeError, Mismatch, Panic, native_call
 from tokenloom.transforms.encoders.fast.config import Config
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
+from tokenloom.transforms.encoders.text_column import TextColumn
 
 
-class SizedEncoder(ABC):
+class BpeEncoder(ABC):
     name: str
 
     def __init__(self, config: Config, reference: ReferenceEncoder, sizes: dict[int, int]) -> None:
