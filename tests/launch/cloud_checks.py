@@ -23,7 +23,7 @@ from tests.launch.conftest import cut_archive
 from tests.launch.dataflow_mock import DataflowMock, parse, run_staged_graph
 from tokenloom.launch.dataflow import template
 from tokenloom.pipeline.cli import main
-from tokenloom.pipeline.runners.remote.engine import Engine
+from tokenloom.pipeline.runners.remote.target import Target
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.storage import File, Storage
 
@@ -178,7 +178,7 @@ def test_the_template_hands_on_options_that_beam_and_we_accept():
     own = ["--job_name=driver", "--template_location=gs://my-bucket/job"]
     flags = template.flags_for_dataflow(PipelineOptions([*given, *own]))
     assert set(flags) == {*given, "--runner=DataflowRunner", "--sdk_location=container"}
-    Engine(flags).check(["gs://my-bucket/out"])
+    Target(flags).check(["gs://my-bucket/out"])
     options = PipelineOptions([*flags, "--dry_run=true", "--no_auth"])
     assert PipelineOptionsValidator(options, DataflowRunner()).validate() == []
 

@@ -9,7 +9,7 @@ from tests.training import SMALL, arguments, losses, records, small, stored, tok
 from tokenloom import TokenloomError, UsageError
 from tokenloom.torch import TokenDataset
 from tokenloom.trl import DPOTrainer, KTOTrainer
-from tokenloom.trl._fit import require_trl
+from tokenloom.trl._version_check import require_trl
 
 
 def build(kind, folder, dataset, tokenizer=SMALL, collate=None, **settings):

@@ -1,6 +1,6 @@
 """TRL's DPO and KTO trainers, taking tokenloom's rows without tokenizing or cutting them again."""
 
-from tokenloom.trl._fit import require_trl
+from tokenloom.trl._version_check import require_trl
 
 require_trl()
 

@@ -15,7 +15,7 @@ from tokenloom.torch import TokenDataset
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.trl._columns import split_rows, with_mismatched_answers
-from tokenloom.trl._fit import misfit
+from tokenloom.trl._version_check import incompatible
 
 Collate = Callable[[list[dict[str, Any]]], dict[str, Any]]
 _ROWS_AT_ONCE = 1024
@@ -36,7 +36,7 @@ class _LabelMaskingCollator:
                 continue
             trained = torch.cat([torch.tensor(row[column]) for column in columns for row in rows])
             if name not in batch or batch[name].sum() != len(trained):
-                raise misfit(f"the collator gives no {name} over exactly the answers")
+                raise incompatible(f"the collator gives no {name} over exactly the answers")
             batch[name][batch[name] != 0] = trained.to(batch[name].dtype)
         return batch
 

@@ -14,9 +14,9 @@ from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.output.workspace import PRIVATE
 from tokenloom.pipeline.runners.job import Job, JobResults
 from tokenloom.pipeline.runners.progress import Progress
-from tokenloom.pipeline.runners.remote.engine import Engine, secret_in
 from tokenloom.pipeline.runners.remote.failures import in_one_line, quiet_beam
 from tokenloom.pipeline.runners.remote.pipeline import RemotePipeline
+from tokenloom.pipeline.runners.remote.target import Target, secret_in
 from tokenloom.pipeline.runners.remote.wheel import write_wheel
 from tokenloom.pipeline.runners.remote.worker_setup import WorkerSetup
 from tokenloom.transforms.core.errors import TokenloomError, UsageError, debugging
@@ -30,18 +30,18 @@ class RemoteRunner:
     def __init__(self, recipe: Recipe, inputs: Sequence[Input], progress: Progress) -> None:
         self._flags = list(recipe.beam_options)
         self._progress = progress
-        self._engine = Engine(self._flags)
+        self._target = Target(self._flags)
         output = canonical_url(recipe.output)
         self._scratch = JobResults(join(output, PRIVATE, "work"), Storage(recipe.storage_options))
         urls = [output, *(file.url for input in inputs for file in input.files)]
         with quiet_beam():
-            self._engine.check(urls)
-            self._engine.patch_beam()
-        self._engine.reach_job_server()
+            self._target.check(urls)
+            self._target.patch_beam()
+        self._target.reach_job_server()
         if secret := secret_in(recipe.storage_options, urls):
             logging.getLogger("tokenloom").warning(
                 f"{secret} travels inside the job's graph, where anyone who can read the job on "
-                f"{self._engine.name} can read it. Give the workers a role or environment "
+                f"{self._target.name} can read it. Give the workers a role or environment "
                 "variables instead."
             )
 
@@ -50,7 +50,7 @@ class RemoteRunner:
 
     def run(self, job: Job) -> None:
         with quiet_beam(), tempfile.TemporaryDirectory(prefix="tokenloom-") as folder:
-            setup = WorkerSetup.of_this_driver(self._engine.hub_token_secret)
+            setup = WorkerSetup.of_this_driver(self._target.hub_token_secret)
             try:
                 pipeline = RemotePipeline(self._options(job, folder), self._scratch, setup)
             except ValueError as error:
@@ -61,13 +61,13 @@ class RemoteRunner:
             except Exception as error:
                 if debugging() or isinstance(error, TokenloomError):
                     raise
-                raise TokenloomError(in_one_line(error, self._engine.name)) from None
+                raise TokenloomError(in_one_line(error, self._target.name)) from None
 
     def diagnose(self) -> str:
         with quiet_beam():
-            self._engine.reach_dataflow()
+            self._target.reach_dataflow()
         return (
-            f"The options fit {self._engine.name}. Only a job shows whether its workers start, "
+            f"The options fit {self._target.name}. Only a job shows whether its workers start, "
             "and may read the input and write the output."
         )
 
@@ -75,12 +75,12 @@ class RemoteRunner:
         pass
 
     def _options(self, job: Job, folder: str) -> PipelineOptions:
-        options = PipelineOptions([*self._engine.implied_flags, *self._flags])
+        options = PipelineOptions([*self._target.implied_flags, *self._flags])
         cloud, setup = options.view_as(GoogleCloudOptions), options.view_as(SetupOptions)
         title = re.sub("[^a-z0-9]+", "-", job.title.lower())
         cloud.job_name = cloud.job_name or f"tokenloom-{title}-{uuid.uuid4().hex[:6]}"
-        if self._engine.needs_our_package:
-            wheel = write_wheel(folder, with_requirements=not self._engine.has_own_image)
+        if self._target.needs_our_package:
+            wheel = write_wheel(folder, with_requirements=not self._target.has_own_image)
             setup.extra_packages = [*(setup.extra_packages or []), wheel]
         return options
 
@@ -88,7 +88,7 @@ class RemoteRunner:
         result = pipeline.run()
         name = pipeline.options.view_as(GoogleCloudOptions).job_name
         try:
-            with self._progress.showing(f"{title} on {self._engine.name}, as the job {name}"):
+            with self._progress.showing(f"{title} on {self._target.name}, as the job {name}"):
                 state = result.wait_until_finish()
         except BaseException:
             self._cancel(result, name)
@@ -103,5 +103,5 @@ class RemoteRunner:
                 result.cancel()
         except Exception:
             logging.getLogger("tokenloom").warning(
-                f"The job {name} could not be cancelled. Check on {self._engine.name} that it ends."
+                f"The job {name} could not be cancelled. Check on {self._target.name} that it ends."
             )

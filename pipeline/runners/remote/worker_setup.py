@@ -72,7 +72,7 @@ def _version_of(name: str) -> str | None:
 def read_secret(name: str) -> str:
     """From Google's Secret Manager, as this machine's service account."""
     try:
-        from google.cloud import secretmanager  # type: ignore[attr-defined]
+        from google.cloud import secretmanager  # type: ignore[import-untyped]
 
         answer = secretmanager.SecretManagerServiceClient().access_secret_version(name=name)
     except Exception as error:

@@ -19,7 +19,7 @@ from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.runners.job import Job
 from tokenloom.pipeline.runners.progress import Progress
 from tokenloom.pipeline.runners.remote import RemoteRunner
-from tokenloom.pipeline.runners.remote.engine import Engine
+from tokenloom.pipeline.runners.remote.target import Target
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 
 JOB = Job("Counting", lambda pipeline, workers: pipeline | beam.Create([1]))
@@ -117,7 +117,7 @@ def test_an_interrupt_cancels_the_job(flink):
 
 
 def test_a_job_server_starts_in_any_thread_and_leaves_ctrl_c_to_the_driver():
-    Engine(["--runner=PrismRunner"]).patch_beam()
+    Target(["--runner=PrismRunner"]).patch_beam()
     handler = signal.getsignal(signal.SIGINT)
     servers = [job_server.StopOnExitJobServer(job_server.EmbeddedJobServer()) for _ in range(2)]
     servers[0].start()

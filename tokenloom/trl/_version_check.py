@@ -22,12 +22,12 @@ def require_trl() -> None:
     for name in ("DPOTrainer", "KTOTrainer"):
         prepare = getattr(getattr(trl, name, None), "_prepare_dataset", None)
         if prepare is None or list(inspect.signature(prepare).parameters) != _PREPARE:
-            raise misfit(f"its {name} prepares datasets in another way")
+            raise incompatible(f"its {name} prepares datasets in another way")
     if not trl.__version__.startswith(f"{TESTED}."):
         warnings.warn(f"TRL {trl.__version__} is untested. {_REMEDY}", stacklevel=3)
 
 
-def misfit(reason: str) -> TokenloomError:
+def incompatible(reason: str) -> TokenloomError:
     import trl
 
     return TokenloomError(f"TRL {trl.__version__} does not fit tokenloom.trl: {reason}. {_REMEDY}")

@@ -7,7 +7,7 @@ from tokenloom.pipeline.cli import main
 from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.runners.progress import Progress
 from tokenloom.pipeline.runners.remote import RemoteRunner
-from tokenloom.pipeline.runners.remote.engine import Engine
+from tokenloom.pipeline.runners.remote.target import Target
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 
 DATAFLOW = "--runner=DataflowRunner --project=p --region=r --temp_location=gs://b/temp"
@@ -32,7 +32,7 @@ CLUSTER = "--runner=FlinkRunner --flink_master=flink.example.com:8081"
 )
 def test_a_mistake_is_caught_before_submitting(flags, message):
     with pytest.raises(UsageError, match=message):
-        Engine(flags.split()).check(["gs://b/out", "/data/a.csv"])
+        Target(flags.split()).check(["gs://b/out", "/data/a.csv"])
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_mistake_is_caught_before_submitting(flags, message):
     ],
 )
 def test_workers_that_share_the_disk_take_paths_and_get_the_package_if_they_need_it(flags, staged):
-    engine = Engine(flags.split())
+    engine = Target(flags.split())
     engine.check(["/data/a.csv"])
     assert engine.needs_our_package == staged
 
@@ -57,7 +57,7 @@ def test_workers_that_share_the_disk_take_paths_and_get_the_package_if_they_need
 @pytest.mark.skipif(bool(importlib.util.find_spec("apitools")), reason="the GCP extra is installed")
 def test_dataflow_without_its_libraries_says_what_to_install():
     with pytest.raises(UsageError, match=r"apache-beam\[gcp\]"):
-        Engine(DATAFLOW.split()).check(["gs://b/out"])
+        Target(DATAFLOW.split()).check(["gs://b/out"])
 
 
 def test_the_command_refuses_before_it_loads_a_tokenizer_or_writes(tmp_path, capsys):
@@ -69,10 +69,10 @@ def test_the_command_refuses_before_it_loads_a_tokenizer_or_writes(tmp_path, cap
 
 
 def test_a_job_server_that_is_not_there_is_one_line(monkeypatch):
-    monkeypatch.setattr("tokenloom.pipeline.runners.remote.engine._SECONDS_TO_CONNECT", 0.2)
+    monkeypatch.setattr("tokenloom.pipeline.runners.remote.target._SECONDS_TO_CONNECT", 0.2)
     endpoint = f"127.0.0.1:{free_ports(1)[0]}"
     with pytest.raises(TokenloomError, match=f"No job server answers at {endpoint}"):
-        Engine(["--runner=PortableRunner", f"--job_endpoint={endpoint}"]).reach_job_server()
+        Target(["--runner=PortableRunner", f"--job_endpoint={endpoint}"]).reach_job_server()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What Beam's options say about a remote engine, and the mistakes that show before submitting."""
+"""The engine that Beam's options aim a job at, and the mistakes that show before submitting."""
 
 import importlib
 import os
@@ -27,7 +27,7 @@ _SECONDS_TO_CONNECT = 30
 _SECRET_VERSION = re.compile("projects/[^/]+/secrets/[^/]+/versions/[^/]+")
 
 
-class Engine:
+class Target:
     def __init__(self, flags: Sequence[str]) -> None:
         self._flags = list(flags)
         self._options = beam_flags.parse(flags)
