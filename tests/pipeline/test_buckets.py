@@ -49,7 +49,10 @@ def test_a_faulty_connection_gives_the_rows_of_the_disk_and_no_secret(
     tokenloom.run(**{**recipe, "tokenizer": f"{bucket.url}/tokenizer"})
 
     assert set(bucket.proxy.faults) == set(PASSING_FAULTS)
-    assert outcome(bucket.download("out", tmp_path)) == outcome(on_disk)
+    found, expected = outcome(bucket.download("out", tmp_path)), outcome(on_disk)
+    # A saved tokenizer has a pad token and a template, so the run has other things to say of it.
+    del found["stats"]["notices"], expected["stats"]["notices"]
+    assert found == expected
     written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert not any(S3_SECRET.encode() in data for data in written)
     assert not [name for name in bucket.names() if "/work/" in name or "/lock" in name]
