@@ -48,6 +48,7 @@ def tokenize(pipeline: "Pipeline", workers: int | None, *, plan: WorkerPlan) -> 
     from tokenloom.transforms.beam.tokenize import TokenizeUnits, merge_statistics
     from tokenloom.transforms.beam.write import Save, WriteRejects, WriteShards
 
+    # `as_columns` keeps simple records in Arrow columns, with no Python object for each.
     units = pipeline | ReadUnits(plan.inputs, plan.reading, workers, as_columns=True)
     tokenized = (
         units["raw"]
@@ -102,7 +103,11 @@ def write_sidecars(
     reading: ReadSettings,
     writer: "SidecarWriter",
 ) -> None:
-    """Reads the input again, without tokenizing it, for the postprocess steps that need text."""
+    """Reads the input again, without tokenizing it, for the postprocess steps that need text.
+
+    A sidecar is a table stored beside a unit's shard: the records that overlap the evaluation set
+    of --decontaminate, the MinHash signatures for near_dedup, or the fields of --carry.
+    """
     from tokenloom.transforms.beam.read import ReadUnits
     from tokenloom.transforms.beam.steps import step
 
@@ -128,7 +133,7 @@ def select_rows(
     from tokenloom.transforms.beam.steps import step
     from tokenloom.transforms.beam.tokenize import merge_statistics
     from tokenloom.transforms.beam.write import Save
-    from tokenloom.transforms.postprocess.sidecars.carry import kinds_in
+    from tokenloom.transforms.postprocess.sidecars.carry import value_types
 
     stored = pipeline | beam.Create(units)
     if drops := list(_filters(stored, units, settings)):
@@ -138,12 +143,13 @@ def select_rows(
     found = filtered | SelectRows(settings)
     found["selected"] = found.pop("statistics") | merge_statistics()
     if carried := settings.sidecars.carried:
-        kinds = stored | "Kinds" >> step(lambda unit: kinds_in(settings.stored(unit, carried)))
-        found["kinds"] = kinds | beam.Distinct()
+        # A column of --carry gets the one type that holds its field's values in every unit.
+        types = stored | "Value types" >> step(lambda it: value_types(settings.stored(it, carried)))
+        found["value_types"] = types | beam.Distinct()
     found | Save(results.storage, results.folder)
 
 
-def write_shards(
+def reshard(
     pipeline: "Pipeline",
     workers: int | None,
     *,
@@ -151,7 +157,7 @@ def write_shards(
     builder: "ShardBuilder",
     results: JobResults,
 ) -> None:
-    """Moves the selected rows to their shards, and there packs, pads and applies the profile."""
+    """Moves the selected rows from the units' shards to new ones, and packs and pads them there."""
     import apache_beam as beam
 
     from tokenloom.transforms.beam.exchange import (
@@ -168,8 +174,8 @@ def write_shards(
     # Unshuffled, an assignment goes only to the few shards that it lies in.
     hops = hops_between(len(assignments), shards) if builder.settings.shuffle else 1
 
-    def address(assignment: "Assignment") -> Iterator[NumberedTable]:
-        yield NumberedTable(assignment.number, builder.address(assignment))
+    def partition(assignment: "Assignment") -> Iterator[NumberedTable]:
+        yield NumberedTable(assignment.number, builder.partition(assignment))
 
     def write(received: NumberedTable) -> "Iterator[BuiltShard]":
         yield builder.write(received.number, received.table)
@@ -177,7 +183,7 @@ def write_shards(
     written = (
         pipeline
         | beam.Create(assignments)
-        | "Address rows" >> table_step(address)
+        | "Partition" >> table_step(partition)
         | Send(exchange, shards, hops)
         | Receive(exchange)
         | "Write" >> step(write)
@@ -217,7 +223,8 @@ def _filters(
     train = stored | "Train" >> beam.Filter(lambda unit: unit.split == TRAIN)
     size = len(units), sum(unit.records for unit in units)
     if overlaps := settings.sidecars.overlaps:
-        yield train | "Overlaps" >> beam.Map(
+        # `write_sidecars` has found the records that overlap the evaluation set.
+        yield train | "Decontaminate" >> beam.Map(
             lambda unit: (unit.number, settings.store.url(unit.key, overlaps))
         )
     if settings.dedup:

@@ -41,7 +41,10 @@ class SelectedUnits:
         before = self.tokenized.statistics
         total = Statistics(counts=_rejects_of(before.counts), counters=before.counters)
         total.add(self.statistics)
-        total.unused_fields = before.unused_fields - set(self.plan.recipe.carry)
+        carried = tuple(field + mark for field in self.plan.recipe.carry for mark in ".[")
+        total.unused_fields = {
+            it for it in before.unused_fields if not f"{it}.".startswith(carried)
+        }
         stats = stats_of(total, self.plan.rules, shards, self._sources())
         written = sum(stats.splits.values())
         is_whole = self.settings.pack_to or written == stats.rows_written

@@ -48,7 +48,7 @@ def postprocess(tokenized: TokenizedUnits, plan: Plan, runner: Runner) -> Draft:
     settings = _settings(plan, units)
     if units and wants_postprocess(plan.recipe):
         redone = provide_sidecars(settings.sidecars, tokenized, plan, runner)
-        draft = _write_shards(_select_rows(tokenized, units, settings, plan, runner), runner)
+        draft = _reshard(_select_rows(tokenized, units, settings, plan, runner), runner)
         draft.stats.notices += redone
     else:
         draft = draft_of_units(tokenized, plan.rules)
@@ -76,15 +76,13 @@ def _select_rows(
     return SelectedUnits(tokenized, plan, settings, selected, dict(quotas), statistics)
 
 
-def _write_shards(selected: SelectedUnits, runner: Runner) -> Draft:
+def _reshard(selected: SelectedUnits, runner: Runner) -> Draft:
     plan, settings = selected.plan, selected.settings
     splits, assignments = plan_shards(selected.units, settings, _shard_size(plan.recipe, settings))
     builder = ShardBuilder(settings, splits, tuple(_carried(selected)))
     shards = []
     if assignments:
-        job = partial(
-            graph.write_shards, assignments=assignments, builder=builder, results=plan.results
-        )
+        job = partial(graph.reshard, assignments=assignments, builder=builder, results=plan.results)
         runner.run(Job("Writing shards", job))
         for number, written, origins in sorted(plan.results.read("shards", list[BuiltShard])):
             url, split = settings.url(SHARDS, number), builder.split_of(number)
@@ -188,7 +186,7 @@ def _carried(selected: SelectedUnits) -> Iterator[Carried]:
     plan, recipe = selected.plan, selected.plan.recipe
     if not recipe.carry:
         return
-    kinds = plan.results.read("kinds", list[tuple[str, str]])
+    types = plan.results.read("value_types", list[tuple[str, str]])
     schema = row_schema(plan.staged, plan.rules)
     if recipe.pack:
         schema = schema.append(pa.field("seq_lengths", pa.list_(pa.int32())))
@@ -202,7 +200,7 @@ def _carried(selected: SelectedUnits) -> Iterator[Carried]:
         *(PROVENANCE if recipe.provenance else ()),
     }
     for field in dict.fromkeys(recipe.carry):
-        if not (seen := [kind for name, kind in kinds if name == field]):
+        if not (seen := [kind for name, kind in types if name == field]):
             unused = selected.tokenized.statistics.unused_fields
             nearest = suggestion(field, unused) or " Leave it out of --carry."
             raise TokenloomError(f'No record has a value in "{field}" to carry.{nearest}')

@@ -1,4 +1,4 @@
-"""The two ends of the exchange of rows: a unit addresses its rows, and a shard is made of them."""
+"""Works out the output shard of each selected row, and writes a shard from the rows sent to it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class ShardBuilder:
     def split_of(self, shard: int) -> str:
         return next(name for name, split in self.splits.items() if shard in split.shards)
 
-    def address(self, assignment: Assignment) -> pa.Table:
+    def partition(self, assignment: Assignment) -> pa.Table:
         """The assignment's rows, each with its shard and its position in the split."""
         settings, unit = self.settings, assignment.unit
         metadata = settings.metadata(unit)

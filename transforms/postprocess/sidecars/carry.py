@@ -44,8 +44,8 @@ def carried_texts(originals: Sequence[dict[str, Any]], fields: Sequence[str]) ->
     return pa.table(columns, pa.schema(schema))
 
 
-def kinds_in(texts: pa.Table) -> set[tuple[str, str]]:
-    """Each field with each kind of value that it has."""
+def value_types(texts: pa.Table) -> set[tuple[str, str]]:
+    """Each field with each type of value that it has in one unit's sidecar."""
     return {(f.name, kind) for f in texts.schema for kind in f.metadata[b"kinds"].decode().split()}
 
 

@@ -43,10 +43,12 @@ def test_many_buckets_and_hops_give_what_one_gives(run, recipe, tmp_path, monkey
 
 def test_prism_gives_what_the_local_runner_gives(run, recipe, tmp_path):
     prism = tool("prism")
-    recipe["limit"] = 300
+    # The engine has no network, and both runs need the same tokenizer to give the same notices.
+    run(write_jsonl(tmp_path / "one.jsonl", sums(1)), output=tmp_path / "first")
+    recipe |= {"limit": 300, "tokenizer": tmp_path / "first/tokenizer"}
     run(**recipe)
     file = tmp_path / "recipe.yaml"
-    file.write_text(json.dumps({**recipe, "tokenizer": tmp_path / "out/tokenizer"}, default=str))
+    file.write_text(json.dumps(recipe, default=str))
     line = [ROOT / "launch/run-on", "prism", "run", "--recipe", file]
     done = run_offline(*line, "--output", tmp_path / "engine", PRISM=prism)
     assert done.returncode == 0, done.stderr

@@ -106,3 +106,9 @@ def test_the_filters_and_carry_see_the_records_as_they_were_shaped(run, tmp_path
         (2, "filtered"),
         (3, "contaminated"),
     ]
+
+
+def test_nothing_inside_a_carried_field_is_reported_as_unused(run, tmp_path):
+    extras = {"meta": {"weight": 2}, "metal": "tin"}
+    file = write_jsonl(tmp_path / "a.jsonl", [record | extras for record in sums(2)])
+    assert run(file, carry="meta").stats["unused_fields"] == ["metal"]
