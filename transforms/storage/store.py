@@ -9,7 +9,7 @@ from tokenloom.transforms.core.errors import TokenloomError, printable
 from tokenloom.transforms.storage.urls import redact
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class File:
     url: str
     size: int
