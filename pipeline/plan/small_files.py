@@ -22,7 +22,7 @@ def group_small_files(inputs: Sequence[Input], unit_size: int) -> list[Input]:
     """The same files in the same order, without the empty ones, and numbered anew."""
     filled = [input for input in inputs if input.file.size]
     groups = _groups(filled, unit_size) if len(filled) > MOST_FILES_APART else filled
-    return [replace(group, position=position) for position, group in enumerate(groups)]
+    return [it if it.position == at else replace(it, position=at) for at, it in enumerate(groups)]
 
 
 def _groups(inputs: list[Input], unit_size: int) -> Iterator[Input]:
