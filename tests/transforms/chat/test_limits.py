@@ -80,6 +80,7 @@ def test_a_template_that_builds_something_huge_is_stopped(source):
         render(source)
 
 
+@pytest.mark.slow
 def test_the_limits_grow_with_the_input(low_limit):
     each_character = "{% for c in messages[0].content %}{% endfor %}{{ messages[0].content + '.' }}"
     assert len(render(each_character, [user("a" * 17_000_000)])) == 17_000_001

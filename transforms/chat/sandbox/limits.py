@@ -25,10 +25,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 # Each limit is a base and an amount for every character of the input. A step is a pass of a loop,
-# a call, or building `_CHARACTERS_PER_STEP` characters.
+# or building `_CHARACTERS_PER_STEP` characters.
 MOST_STEPS, STEPS_PER_CHARACTER = 1_000_000, 50
 MOST_SIZE, SIZE_PER_CHARACTER = 16_000_000, 16
 _CHARACTERS_PER_STEP = 256
+_STEPS_PER_CALL = 10
 _MOST_BITS = 16_384
 
 _thread = threading.local()
@@ -205,7 +206,7 @@ def _limited_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
         subject, rest = args[at], args[at + 1 :]
         if name == "join" and not isinstance(subject, Sized):
             subject = list(subject)
-        _thread.budget.spend(1, _growth(name, subject, [*rest, *kwargs.values()]))
+        _thread.budget.spend(_STEPS_PER_CALL, _growth(name, subject, [*rest, *kwargs.values()]))
         return function(*args[:at], subject, *rest, **kwargs)
 
     return limited
@@ -247,7 +248,7 @@ class BoundedSandbox(ImmutableSandboxedEnvironment):
                     size = _growth(name, owner, list(args))
         elif type(function) is LoopContext:
             args = (_counted(context, *args),)
-        _thread.budget.spend(1, size)
+        _thread.budget.spend(_STEPS_PER_CALL, size)
         return _sized(context, super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
