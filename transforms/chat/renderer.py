@@ -27,6 +27,8 @@ from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 
 _VARIANTS_KEPT = 64
+# How much of each end of a long question is rendered to locate it.
+_QUESTION_END = 10_000
 _TOKEN_NAMES = [f"{kind}_token" for kind in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 
 # Makes the rows of a conversation. The string is all of its text, or None if that holds control
@@ -71,6 +73,7 @@ class ChatRenderer:
             data = "\0".join(texts)
             if not self._tags.has_control_string(data):
                 rows = compiled.rows(conversation, texts, data)
+            del data  # A copy of the whole record, which may be large.
         rows = rows or self._training_rows(analysis, conversation)
         return self._without_ranges(rows, conversation) if conversation.untrained_ranges else rows
 
@@ -96,14 +99,33 @@ class ChatRenderer:
         analysis = self._variant(conversation).analysis
         conversation = self._with_reasoning_apart(analysis, conversation)
         characters = unused_characters(row.text)
-        opening, closing = next(characters), next(characters)
+        bound = next(characters)
+        # What each marker character stands for: a bound of a content, or so many of its characters.
+        widths = {bound: 0}
+
+        def marked(message: Message) -> Message:
+            content = message["content"]
+            if message["role"] != "user" or not (core := content.strip()):
+                return message
+            before = content[: len(content) - len(content.lstrip())]
+            after = content[len(before) + len(core) :]
+            if len(core) > 3 * _QUESTION_END:
+                widths[middle := next(characters)] = len(core) - 2 * _QUESTION_END
+                core = core[:_QUESTION_END] + middle + core[-_QUESTION_END:]
+            return {**message, "content": before + bound + core + bound + after}
+
         messages = self._without_doubled_eos(analysis, conversation.messages)[: row.message_count]
-        marked = [_bracketed(m, opening, closing) if m["role"] == "user" else m for m in messages]
-        text = analysis.style.try_render(marked, conversation.tools, prompt=not row.turns)
-        if not row.text.startswith(text.replace(opening, "").replace(closing, "")):
-            return []
-        found = re.finditer(f"{opening}[^{closing}]*{closing}", text)
-        return [(span.start() - 2 * n, span.end() - 2 * n - 2) for n, span in enumerate(found)]
+        text = analysis.style.try_render(
+            [*map(marked, messages)], conversation.tools, not row.turns
+        )
+        position, bounds = 0, []
+        for piece in re.split(f"([{''.join(widths)}])", text):
+            if piece == bound:
+                bounds.append(position)
+            elif piece not in widths and not row.text.startswith(piece, position):
+                return []
+            position += widths.get(piece, len(piece))
+        return [] if len(bounds) % 2 else list(zip(bounds[::2], bounds[1::2], strict=True))
 
     def _variant(self, conversation: Conversation) -> _Variant:
         uses_tools = conversation.tools is not None and "tool_use" in self._templates
@@ -285,9 +307,3 @@ def _is_padded(messages: list[Message]) -> bool:
         if content != content.strip() or (reasoning and reasoning != reasoning.strip()):
             return True
     return False
-
-
-def _bracketed(message: Message, opening: str, closing: str) -> Message:
-    core = message["content"].strip()
-    marked = message["content"].replace(core, opening + core + closing, 1)
-    return {**message, "content": marked} if core else message

@@ -192,7 +192,7 @@ class RowSplitter:
         span = boundary and boundary.find(text, end, self._messages, turn)
         if not span or span[1] != end:
             prompted = self._turn_format.prompt(self._messages[:turn], self._tools, answered)
-            span = self._turn_format.start(prompted, answered), end
+            span = self._turn_format.start(prompted, answered, self._messages[turn]), end
             if span[0] > end - len(stop):
                 raise not_derivable("writes nothing for an assistant turn")
         return Rendered(text, [span], stop, [turn], turn + 1)

@@ -133,12 +133,14 @@ class TurnFormat:
             return None
         return before + header.removesuffix(self._unprompted_header) + self._prompt_rest
 
-    def start(self, prompted: str, answered: str) -> int:
+    def start(self, prompted: str, answered: str, answer: Message) -> int:
         """Where the model takes over in `answered`: after all that it shares with the prompt."""
         header, start = self._unprompted_header, self._exact_length(prompted, answered)
         if header and answered.startswith(header, start):
             return start + len(header)
-        start = self._shared_length(prompted, answered)[1]
+        content = answer["content"].strip()
+        if not (content and answered.startswith(content, _after_space(answered, start))):
+            start = self._shared_length(prompted, answered)[1]
         # A tool call may have only the first part of that header.
         part = header[: self._tags.shared_length(header, answered[start : start + len(header)])]
         return start + len(part.rstrip())

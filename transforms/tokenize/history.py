@@ -1,4 +1,5 @@
-"""Makes room in chats that are too long: their oldest turns go, and the question is located.
+"""Shortens a chat that is over the max length by dropping its oldest exchanges. If that is not
+enough, it marks the last user message as the part that truncation may cut.
 
 A template can fold the system turn into the first user turn, or number the turns, so a shorter chat
 is rendered again and not cut out of the longer one.

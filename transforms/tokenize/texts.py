@@ -1,4 +1,5 @@
-"""Turns plain text and conversations into texts that are marked for encoding."""
+"""Turns a completion or a conversation into the text to encode, with the character offsets of what
+is trained. For "Fruit:" and " plum" that is "Fruit: plum", trained from 6 to 11."""
 
 import functools
 from itertools import chain

@@ -83,6 +83,11 @@ def test_an_answer_that_brings_the_prompts_think_tag_is_trained_after_it():
     assert trained_texts(rows) == [["Hm.</think>So.<|im_end|>"]]
 
 
+def test_an_answers_own_white_space_is_not_passed_over_to_reach_the_prompts_think_tag():
+    rows = stock("olmo3_think").render(chat(user("Why?"), assistant("\n<think>Hm.</think>So.")))
+    assert trained_texts(rows) == [["\n<think>Hm.</think>So.<|im_end|>"]]
+
+
 @pytest.mark.parametrize("train_on", TrainOn)
 def test_compiled_rows_equal_rendered_ones_and_share_nothing(train_on):
     conversation = chat(*CHAT.messages, user(" And?"), assistant("Fig.\n"), user("Thanks."))

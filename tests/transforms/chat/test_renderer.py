@@ -283,6 +283,14 @@ def test_user_spans_are_the_users_own_words(name):
     assert text == stock(name).render(blanked)[0].text
 
 
+def test_a_long_question_is_located_whole():
+    questions = ["Why? " * 20_000 + "So?", "And?", "How? " * 9_000 + "So?"]
+    conversation = chat(*(m for text in questions for m in (user(f" {text}"), assistant("a"))))
+    (row,) = stock("llama3_1").render(conversation)
+    spans = stock("llama3_1").user_spans(conversation, row)
+    assert [row.text[start:end] for start, end in spans] == questions
+
+
 @pytest.mark.parametrize(
     ("file", "name"),
     [("glaive_toolcall_en_demo.json", "qwen2_5"), ("reason_tool_use_demo_50.jsonl", "qwen3")],

@@ -10,6 +10,8 @@ import json
 import os
 import re
 from datetime import date
+from types import SimpleNamespace
+from unittest.mock import patch
 
 DATE = date(2031, 4, 5)
 BOS, EOS = "<s>", "</s>"
@@ -158,7 +160,7 @@ class Judge:
         alone = _after(_ANSWER, self.text(chat[:2]))
         onward = _after(_ANSWER, self.text(chat).rpartition("Quillwort")[0])
         if not alone:
-            return onward[:1] if TAG.fullmatch(onward[0]) else [EOS], []
+            return onward[:1] if TAG.fullmatch("".join(onward[:1])) else [EOS], []
         ending = _shared(alone, onward) or alone
         # A tag that the first turn opens with opens every turn, and ends none.
         opening = next(piece for piece in _PIECE.findall(self.text(chat[:1])) if piece != BOS)
@@ -169,19 +171,15 @@ class Judge:
 
 @functools.lru_cache(maxsize=512)
 def _rendered(template, chat, prompt):
-    from transformers.utils.chat_template_utils import render_jinja_template
+    from transformers.utils import chat_template_utils
 
     messages, tools = json.loads(chat)
+    options = {"add_generation_prompt": prompt, "bos_token": BOS, "eos_token": EOS}
     try:
-        (text,), _ = render_jinja_template(
-            [messages],
-            tools,
-            chat_template=template,
-            add_generation_prompt=prompt,
-            bos_token=BOS,
-            eos_token=EOS,
-            strftime_now=DATE.strftime,
-        )
+        with patch.object(chat_template_utils, "datetime", SimpleNamespace(now=lambda: DATE)):
+            (text,), _ = chat_template_utils.render_jinja_template(
+                [messages], tools, chat_template=template, **options
+            )
     except Exception:
         return ""
     return text
