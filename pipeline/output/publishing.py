@@ -23,7 +23,7 @@ from tokenloom.pipeline.output.folder import (
 from tokenloom.pipeline.output.gates import objections
 from tokenloom.pipeline.output.manifest import Manifest, OutputStats, Shard, TokenizerInfo, to_json
 from tokenloom.pipeline.output.origins import ORIGINS_INDEX, Origins, origins_urls
-from tokenloom.pipeline.output.versions import Marks, expire_versions, expired_files, next_version
+from tokenloom.pipeline.output.versions import Marks, expired_files, next_version
 from tokenloom.pipeline.output.workspace import Workspace
 from tokenloom.pipeline.plan.plan import Plan
 from tokenloom.pipeline.report.page import render_report
@@ -38,16 +38,10 @@ from tokenloom.transforms.writers import WRITERS, Format
 
 
 def up_to_date(units: TokenizedUnits, plan: Plan, workspace: Workspace) -> Output | None:
-    """The current output, if this run would only make it again, or one that was rolled back.
-
-    `keep` applies even so.
-    """
+    """The current output, if this run would only make it again, or one that was rolled back."""
     workspace.check_lock()
-    if not (rolled_back_as(units, plan, workspace) or _is_current(units, plan, workspace)):
-        return None
-    if workspace.versioned and plan.recipe.keep:
-        expire_versions(workspace, plan.recipe.keep)
-    return workspace.previous
+    stays = rolled_back_as(units, plan, workspace) or _is_current(units, plan, workspace)
+    return workspace.previous if stays else None
 
 
 def rolled_back_as(units: TokenizedUnits, plan: Plan, workspace: Workspace) -> str | None:

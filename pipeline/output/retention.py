@@ -1,9 +1,9 @@
 """After a run: keeps the work that a later run can reuse, and removes the rest."""
 
-from tokenloom.pipeline.output.folder import Output
+from tokenloom.pipeline.output.folder import LATEST, Output
 from tokenloom.pipeline.output.publishing import rolled_back_as
 from tokenloom.pipeline.output.reuse_index import INDEX_FILE, ReuseIndex, signature
-from tokenloom.pipeline.output.versions import MARKS
+from tokenloom.pipeline.output.versions import MARKS, expired_files
 from tokenloom.pipeline.output.workspace import LOCK, PRIVATE, Workspace
 from tokenloom.pipeline.plan.plan import Plan
 from tokenloom.pipeline.plan.postprocess_checks import wants_postprocess
@@ -31,6 +31,10 @@ def clean_up(
         )
         notices.append(warning("rolled_back", message))
     try:
+        # A run that publishes has applied `keep` in the same transaction.
+        keep = plan.recipe.keep if is_unchanged and workspace.versioned else None
+        if keep and (stale := expired_files(workspace, keep)):
+            workspace.transaction.remove(stale, LATEST)
         _keep_reusable_work(output, units, plan, workspace)
     except (OSError, KeyboardInterrupt) as error:
         cause = describe(error) if isinstance(error, OSError) else "Interrupted."

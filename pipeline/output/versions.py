@@ -4,7 +4,7 @@ import datetime
 
 import msgspec
 
-from tokenloom.pipeline.output.folder import LATEST, MANIFEST, VERSION_NAME, DamagedOutput, Output
+from tokenloom.pipeline.output.folder import MANIFEST, VERSION_NAME, DamagedOutput, Output
 from tokenloom.pipeline.output.workspace import OutputRoot, Workspace
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.storage import join, redact
@@ -60,12 +60,6 @@ def next_version(root: OutputRoot) -> str:
     used = sorted(filter(is_version, folders | Marks.read(root).rolled_back.keys()))
     after = [date_of(newest) + datetime.timedelta(seconds=1) for newest in used[-1:]]
     return max([datetime.datetime.now(datetime.UTC), *after]).strftime(_NAME_FORMAT)
-
-
-def expire_versions(workspace: Workspace, keep: int) -> None:
-    """Applies `keep` in a run that publishes nothing."""
-    if stale := expired_files(workspace, keep):
-        workspace.transaction.remove(stale, LATEST)
 
 
 def expired_files(workspace: Workspace, keep: int) -> list[str]:

@@ -33,7 +33,7 @@ TRAIN = "train"
 FILE_SHIFT = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Input:
     """One file of a run, or a group of small ones that make one unit between them."""
 
