@@ -104,7 +104,8 @@ def _quotes(text: bytes) -> Ints:
     r"""Where strings open and close. The escaped quote of \\\" is among them, which is safe."""
     data = np.frombuffer(text, np.uint8)
     at = np.flatnonzero(data == ord('"'))
-    return at[(data[at - 1] != ord("\\")) | (data.take(at - 2, mode="clip") == ord("\\"))]
+    quotes: Ints = at[(data[at - 1] != ord("\\")) | (data.take(at - 2, mode="clip") == ord("\\"))]
+    return quotes
 
 
 def _from_arrow(unit: UnitBytes, input: Input, task: Task) -> Parsed | None:
