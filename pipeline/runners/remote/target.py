@@ -226,4 +226,5 @@ def secret_in(storage_options: Mapping[str, Any], urls: Iterable[str]) -> str | 
     for name, value in secrets_in(storage_options):
         if value not in _WAYS_TO_LOG_IN:
             return name
-    return next((f"The secret in {redact(url)}" for url in urls if redact(url) != url), None)
+    suspects = (url for url in urls if "@" in url or "?" in url)
+    return next((f"The secret in {redact(url)}" for url in suspects if redact(url) != url), None)
