@@ -5,6 +5,7 @@ It decides the task, and shows a misspelt field or an input that is faulty throu
 
 import contextlib
 import sys
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from itertools import chain, groupby
@@ -29,7 +30,7 @@ _FILES_SAMPLED_IN_A_SOURCE = 8
 _RECORDS_SAMPLED_IN_A_FILE = 100
 # How far to read on for a field that is rare, or for a record that passes a strict filter.
 DEEPEST_RECORD = 100_000
-_PLACES_IN_A_FILE = 32
+_PLACES_IN_A_FILE, _RECORDS_AT_A_PLACE = 32, 20
 # To look all over a compressed file means to unpack it, which an error should not wait for.
 _LARGEST_FILE_TO_SEARCH = 256 * MIB
 # Below this a whole run takes seconds, and then tells of every reject.
@@ -78,7 +79,14 @@ class Sampler:
     def all_over(self, input: Input) -> Iterator[Head]:
         """Shaped pieces from the file's start to its end. Their lines are not the file's."""
         for raw in readers.spread(input.file, self.storage, self.limits, _PLACES_IN_A_FILE):
-            yield Head(input, shape(raw, input.shaping))
+            lines = sorted([*raw.lines, *(reject.line for reject in raw.rejects)])
+            last = max(lines[:_RECORDS_AT_A_PLACE], default=0)
+            yield Head(input, shape(up_to_line(raw, last), input.shaping))
+
+
+def up_to_line(raw: RawRecords, last: int) -> RawRecords:
+    count, rejects = bisect_right(raw.lines, last), [it for it in raw.rejects if it.line <= last]
+    return replace(raw, values=raw.values[:count], lines=raw.lines[:count], rejects=rejects)
 
 
 def limits_of(recipe: Recipe) -> readers.Limits:
@@ -160,7 +168,12 @@ def _named_fields(heads: list[Head], sampler: Sampler) -> set[str]:
     further = (Head(it.input, shape(it.raw, it.input.shaping)) for it in sampler.onward(inputs))
     found: set[str] = set()
     for head in chain(heads, further):
-        found |= named_fields(head.raw, head.input.columns, head.input.shaping)
+        records = head.raw.values
+        if not any("." in field for field in wanted):
+            records = list({tuple(record): record for record in records}.values())
+        found |= named_fields(
+            replace(head.raw, values=records), head.input.columns, head.input.shaping
+        )
         if found >= wanted:
             break
     return found
@@ -215,7 +228,8 @@ def refuse_faulty_input(
         if not _faulty(rejects_of([head]) or []):
             return 0
         rejects = rejects_of(sampler.all_over(head.input))
-        return len(_faulty(rejects)) / len(rejects) if rejects else 0
+        # A tenth less, since sound records can lie between the places.
+        return max(len(_faulty(rejects)) / len(rejects) - 0.1, 0) if rejects else 0
 
     with contextlib.redirect_stdout(sys.stderr):
         shares = [(head, faulty_share(head)) for head in heads]
@@ -227,8 +241,7 @@ def refuse_faulty_input(
             or rejects_of(sampler.all_over(largest)) is not None
         )
     estimate = min(it for _, it in faulty) if is_throughout else _share(shares, inputs, sampler)
-    # Sound records can hide between the places that were looked at.
-    if estimate * 0.9 > recipe.max_reject_rate:
+    if estimate > recipe.max_reject_rate:
         head = max(faulty, key=lambda pair: pair[0].input.file.size)[0]
         first = min(_faulty(rejects_of([head]) or []), key=lambda reject: reject.line)
         raise TokenloomError(

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
@@ -18,7 +17,13 @@ from tokenloom.pipeline.plan.rules import (
     resolve_tokenizer,
     with_max_length,
 )
-from tokenloom.pipeline.plan.sample import DEEPEST_RECORD, Sampler, limits_of, take_sample
+from tokenloom.pipeline.plan.sample import (
+    DEEPEST_RECORD,
+    Sampler,
+    limits_of,
+    take_sample,
+    up_to_line,
+)
 from tokenloom.pipeline.preview.rows import (
     PreviewRow,
     RowPart,
@@ -115,15 +120,10 @@ def _pieces(inputs: list[Input], sampler: Sampler, task: Task, count: int) -> It
         kept = [it for it in raw.rejects if it.reason is not Reason.FILTERED]
         lines = sorted([*raw.lines, *(it.line for it in kept)])
         if len(lines) >= wanted:
-            raw = _up_to(raw, lines[wanted - 1])
+            raw = up_to_line(raw, lines[wanted - 1])
         yield _Piece(input, raw, normalize(raw, input.columns, task, input.shaping))
         if (wanted := wanted - len(lines)) <= 0:
             return
-
-
-def _up_to(raw: RawRecords, last: int) -> RawRecords:
-    count, rejects = bisect_right(raw.lines, last), [it for it in raw.rejects if it.line <= last]
-    return replace(raw, values=raw.values[:count], lines=raw.lines[:count], rejects=rejects)
 
 
 def _first(

@@ -24,8 +24,7 @@ def check_fields(shaping: Shaping, records: Iterable[dict[str, Any]], file_name:
     unseen = dict(_read_paths(shaping))
     # For each path that is unseen: how many of its keys were found, and what stood there instead.
     nearest: dict[FieldPath, tuple[int, dict[str, None]]] = {}
-    count = 0
-    for count, record in enumerate(records, 1):  # noqa: B007
+    for record in records:
         for path in list(unseen):
             depth, keys = _follow(path, record)
             if depth == len(path):
@@ -36,15 +35,15 @@ def check_fields(shaping: Shaping, records: Iterable[dict[str, Any]], file_name:
                 nearest[path][1].update(dict.fromkeys(keys))
         if not unseen:
             return
-    for path, expression in unseen.items() if count else ():
+    for path, expression in unseen.items() if nearest else ():
         depth, names = nearest[path][0], list(nearest[path][1])
         may_be_absent = path in expression.optional
         close = _closest(path[depth], names, 0.85 if may_be_absent else 0.6)
         if may_be_absent and not close:
             continue
         message = (
-            f"{expression.option} reads {quoted('.'.join(path))}, which no record has among the "
-            f"{count:,} sampled from {file_name}."
+            f"{expression.option} reads {quoted('.'.join(path))}, which is in no record "
+            f"sampled from {file_name}."
         )
         if close:
             message += f" Did you mean {_spelled((*path[:depth], close))}?"
