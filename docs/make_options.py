@@ -16,7 +16,7 @@ _OPENING = """\
 
 A flag, a key in a `--recipe` file and a Python keyword are the same option. A flag wins over the
 recipe, which may state `version: 1`. Relative paths start at the working directory, wherever the
-recipe is. Flags of Beam, such as `--runner`, pass through; see [runners](runners.md).
+recipe is. Flags of Beam, such as `--runner`, pass through; see [runners](running/runners.md).
 """
 
 

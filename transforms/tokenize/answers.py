@@ -76,7 +76,7 @@ class Answers:
         def stop_of(row: int) -> Sequence[int]:
             if isinstance(examples, SimpleExamples):
                 return self._codec.eos
-            rendered = examples[row].drafts[side].rendered
+            rendered = examples[row].texts[side].rendered
             return self._codec.stop_ids(rendered.stop) if rendered else self._codec.eos
 
         return stop_of if self._rules.overflow is Overflow.TERMINATE else None
@@ -87,17 +87,17 @@ class Answers:
         if isinstance(examples, SimpleExamples):
             return whole
         chats: dict[int, Sequence[MarkedText]] = {
-            row: examples[row].drafts
+            row: examples[row].texts
             for row in np.flatnonzero(longest(whole) > self._budget.max_length).tolist()
-            if row not in refusals and self._has_one_answer(examples[row].drafts[0])
+            if row not in refusals and self._has_one_answer(examples[row].texts[0])
         }
         return self.history.shorten(whole, chats, refusals)
 
-    def _has_one_answer(self, draft: MarkedText) -> bool:
+    def _has_one_answer(self, marked: MarkedText) -> bool:
         """Other chats are cut from the right."""
-        if draft.rendered is None or self._rules.train_on is TrainOn.ALL:
+        if marked.rendered is None or self._rules.train_on is TrainOn.ALL:
             return False
-        return self._rules.task is not Task.SFT or len(draft.rendered.turns) == 1
+        return self._rules.task is not Task.SFT or len(marked.rendered.turns) == 1
 
 
 def labelled_columns(side: Sequences, prefix: str = "") -> dict[str, pa.Array]:

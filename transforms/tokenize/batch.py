@@ -39,7 +39,7 @@ class MarkedText(msgspec.Struct, gc=False):
 class Example(msgspec.Struct, gc=False):
     """The texts of one row: one, or the two sides of a pair, or a source and a target."""
 
-    drafts: tuple[MarkedText, ...]
+    texts: tuple[MarkedText, ...]
     label: int | None = None
 
 
@@ -47,7 +47,7 @@ class Example(msgspec.Struct, gc=False):
 class SimpleExamples:
     """Examples of plain text with no control string, as columns and not as objects."""
 
-    # A column for each of an example's drafts.
+    # A column for each of an example's texts.
     sides: Sequence[TextColumn]
     lines: Ints
 
@@ -64,16 +64,16 @@ MarkedTexts = Sequence[MarkedText] | TextColumn
 
 
 def sides_of(examples: Examples) -> Sequence[MarkedTexts]:
-    """The first draft of every example, then the second, and so on."""
+    """The first text of every example, then the second, and so on."""
     if isinstance(examples, SimpleExamples):
         return examples.sides
-    return list(zip(*(example.drafts for example in examples), strict=True))
+    return list(zip(*(example.texts for example in examples), strict=True))
 
 
-def are_untemplated(drafts: MarkedTexts) -> Flags:
-    if isinstance(drafts, TextColumn):
-        return np.ones(len(drafts), bool)
-    return np.array([draft.rendered is None for draft in drafts])
+def are_untemplated(texts: MarkedTexts) -> Flags:
+    if isinstance(texts, TextColumn):
+        return np.ones(len(texts), bool)
+    return np.array([marked.rendered is None for marked in texts])
 
 
 class Refusals(dict[int, Rejected]):
@@ -105,20 +105,20 @@ class Built:
 
 
 class RowMaker(Protocol):
-    def draft(self, record: Any) -> Sequence[Example]:
+    def examples(self, record: Any) -> Sequence[Example]:
         """Takes the task's own kind of record. Raises Rejected."""
 
     def build(self, examples: Any) -> Built:
-        """Takes a sequence of what `draft` gave, or `SimpleExamples`. Raises EncodeError."""
+        """Takes a sequence of what `examples` gave, or `SimpleExamples`. Raises EncodeError."""
 
 
-def encode(codec: TextEncoder, drafts: MarkedTexts) -> Encoded:
-    if isinstance(drafts, TextColumn):
-        return codec.encoder.encode_column(drafts)
+def encode(codec: TextEncoder, texts: MarkedTexts) -> Encoded:
+    if isinstance(texts, TextColumn):
+        return codec.encoder.encode_column(texts)
     return codec.encode(
-        [draft.text for draft in drafts],
-        [draft.marks for draft in drafts],
-        [draft.literal for draft in drafts],
+        [marked.text for marked in texts],
+        [marked.marks for marked in texts],
+        [marked.literal for marked in texts],
     )
 
 

@@ -37,7 +37,7 @@ class _Search:
     """Looks for the earliest beginning that fits. The last one has to do in any case."""
 
     row: int
-    drafts: Sequence[MarkedText]
+    texts: Sequence[MarkedText]
     # The messages at which the chat could begin instead. None leaves it as it is.
     beginnings: Sequence[int | None]
     low: int
@@ -66,7 +66,7 @@ class HistoryCutter:
         self._marker = marker
         self._budget = budget
 
-    def drafts(self, conversation: Conversation) -> list[MarkedText]:
+    def rows(self, conversation: Conversation) -> list[MarkedText]:
         """The rows of a chat, without the history that `shorten` is certain to drop.
 
         Qwen3 gives each turn a row, so the whole rows of 5,000 messages would hold six million.
@@ -83,24 +83,24 @@ class HistoryCutter:
                 return self._marker.chats(conversation)
             if self._marker.rules.overflow in (Overflow.DROP, Overflow.ERROR):
                 return [last]
-            return self._drafts_up_to(last, earlier, offsets)
+            return self._rows_up_to(last, earlier, offsets)
         except EncodeError:
             # Encoding this row again rejects the record with the cause.
             return [last]
 
-    def _drafts_up_to(
+    def _rows_up_to(
         self, last: MarkedText, earlier: list[int], offsets: list[int]
     ) -> list[MarkedText]:
         """Works backwards from the last row. `earlier` are the trained turns before it."""
         conversation, rendered = _source(last)
-        outline, drafts, first_offset = Outline(conversation.messages), [last], None
-        while not self._has_no_room(drafts[-1]):
+        outline, texts, first_offset = Outline(conversation.messages), [last], None
+        while not self._has_no_room(texts[-1]):
             if not earlier:
-                return drafts[::-1]
+                return texts[::-1]
             turn, dropped = earlier[-1], 0
             kept: Sequence[int] = range(turn + 1)
             if len(earlier) > 1 and self._share_a_row(conversation, outline, earlier[-2], turn):
-                draft = self._marker.last_row(excerpt(conversation, kept, set(earlier)))
+                marked = self._marker.last_row(excerpt(conversation, kept, set(earlier)))
             else:
                 if offsets and (count := outline.users_before(turn)):
                     # From this request on, the history alone still fills the max length.
@@ -108,18 +108,18 @@ class HistoryCutter:
                     dropped = max(bisect_right(offsets, latest) - 1, 0)
                 if dropped:
                     kept = [*outline.opening, *range(outline.users[dropped], turn + 1)]
-                (draft,) = self._marker.chats(excerpt(conversation, kept, [turn]))
+                (marked,) = self._marker.chats(excerpt(conversation, kept, [turn]))
             if dropped:
                 if first_offset is None:
-                    first_offset = (self._user_offsets(draft)[0] or offsets)[0]
-                draft.omitted_tokens = offsets[dropped] - first_offset
+                    first_offset = (self._user_offsets(marked)[0] or offsets)[0]
+                marked.omitted_tokens = offsets[dropped] - first_offset
             # Both flags describe the whole record.
-            draft.has_control_strings = last.has_control_strings
-            _source(draft)[1].templated_twice = rendered.templated_twice
-            drafts.append(draft)
-            del earlier[-len(_source(draft)[1].turns) :]
+            marked.has_control_strings = last.has_control_strings
+            _source(marked)[1].templated_twice = rendered.templated_twice
+            texts.append(marked)
+            del earlier[-len(_source(marked)[1].turns) :]
         # One row without room rejects the record, so the others are not needed.
-        return drafts[-1:]
+        return texts[-1:]
 
     def _share_a_row(
         self, conversation: Conversation, outline: Outline, first: int, second: int
@@ -127,47 +127,47 @@ class HistoryCutter:
         both = excerpt(conversation, outline.around(first, second), (first, second))
         return len(self._marker.renderer.render(both)) == 1
 
-    def _user_offsets(self, draft: MarkedText) -> tuple[list[int], int]:
+    def _user_offsets(self, marked: MarkedText) -> tuple[list[int], int]:
         """How many tokens precede each user message, if all can be located, and the length."""
-        conversation, rendered = _source(draft)
+        conversation, rendered = _source(marked)
         spans = self._marker.renderer.user_spans(conversation, rendered)
         if len(spans) != Outline(conversation.messages).users_before(rendered.message_count):
             spans = []
-        marks = (*chain.from_iterable(spans), len(draft.text), len(draft.text))
-        *offsets, length = encode(self._codec, [_marked(draft, marks)]).ended.values[::2].tolist()
+        marks = (*chain.from_iterable(spans), len(marked.text), len(marked.text))
+        *offsets, length = encode(self._codec, [_with_marks(marked, marks)]).ended.values[::2].tolist()
         return offsets, length
 
-    def _has_no_room(self, draft: MarkedText) -> bool:
+    def _has_no_room(self, marked: MarkedText) -> bool:
         """Whether what can never be cut fills the max length before the first trained token."""
-        conversation, rendered = _source(draft)
+        conversation, rendered = _source(marked)
         start = 0
         if len(rendered.turns) == 1:
             if conversation.messages[rendered.turns[0] - 1]["role"] == "user":
                 return False
-            if not (start := self._with_question(draft).marks[1]):
+            if not (start := self._with_question(marked).marks[1]):
                 return False
-        if draft.marks[2] - start < self._budget.max_length:
+        if marked.marks[2] - start < self._budget.max_length:
             return False
-        before, prompt = encode(self._codec, [_marked(draft, (start, draft.marks[2]))]).ended.values
+        before, prompt = encode(self._codec, [_with_marks(marked, (start, marked.marks[2]))]).ended.values
         return bool(prompt - before > self._budget.max_length)
 
     def shorten(
         self, sides: list[Sequences], chats: dict[int, Sequence[MarkedText]], refusals: Refusals
     ) -> list[Sequences]:
-        """`chats` has the drafts of the rows that are too long: with one answer, or prompts."""
+        """`chats` has the texts of the rows that are too long: with one answer, or prompts."""
         if not chats:
             return sides
         prompts, lengths = sides[0].prompt, longest(sides)
         trained = np.max([side.ids.count(side.trained) for side in sides], axis=0)
         searches = []
-        for row, drafts in chats.items():
-            beginnings = _shorter_beginnings(drafts[0])
+        for row, texts in chats.items():
+            beginnings = _shorter_beginnings(texts[0])
             if beginnings or prompts[row] > self._budget.prompt_floor:
                 last = max(len(beginnings) - 1, 0)
                 first = last if trained[row] >= self._budget.max_length else 0
-                guess = _guess(drafts[0], beginnings, 1 - self._budget.max_length / lengths[row])
+                guess = _guess(texts[0], beginnings, 1 - self._budget.max_length / lengths[row])
                 trial = min(max(first, guess), last)
-                searches.append(_Search(row, drafts, beginnings or [None], first, last, trial))
+                searches.append(_Search(row, texts, beginnings or [None], first, last, trial))
         while trials := self._trials(searches, refusals):
             searches = [search for search, _ in trials]
             tried = encode_sides(self._codec, list(zip(*(d for _, d in trials), strict=True)))
@@ -189,54 +189,54 @@ class HistoryCutter:
         for search in searches:
             if search.low <= search.high:
                 try:
-                    trials.append((search, self._trial_drafts(search)))
+                    trials.append((search, self._trial_texts(search)))
                 except Rejected as rejected:
                     refusals.setdefault(search.row, rejected)
         return trials
 
-    def _trial_drafts(self, search: _Search) -> list[MarkedText]:
+    def _trial_texts(self, search: _Search) -> list[MarkedText]:
         beginning = search.beginnings[search.trial]
         first, *others = (
-            draft if beginning is None else self._begun_at(draft, beginning)
-            for draft in search.drafts
+            marked if beginning is None else self._begun_at(marked, beginning)
+            for marked in search.texts
         )
         return [self._with_question(first) if search.at_last else first, *others]
 
-    def _begun_at(self, draft: MarkedText, beginning: int) -> MarkedText:
-        conversation, rendered = _source(draft)
+    def _begun_at(self, marked: MarkedText, beginning: int) -> MarkedText:
+        conversation, rendered = _source(marked)
         end = rendered.turns[-1] + 1 if rendered.turns else rendered.message_count
         kept = [*Outline(conversation.messages).opening, *range(beginning, end)]
         shorter = excerpt(conversation, kept, set(rendered.turns))
         return self._marker.one_row(shorter) if rendered.turns else self._marker.prompt(shorter)
 
-    def _with_question(self, draft: MarkedText) -> MarkedText:
-        spans = self._marker.renderer.user_spans(*_source(draft))
-        questions = [span for span in spans if span[1] <= draft.marks[2]]
-        return _marked(draft, (*questions[-1], *draft.marks[2:])) if questions else draft
+    def _with_question(self, marked: MarkedText) -> MarkedText:
+        spans = self._marker.renderer.user_spans(*_source(marked))
+        questions = [span for span in spans if span[1] <= marked.marks[2]]
+        return _with_marks(marked, (*questions[-1], *marked.marks[2:])) if questions else marked
 
 
-def _source(draft: MarkedText) -> tuple[Conversation, Rendered]:
-    assert draft.conversation and draft.rendered
-    return draft.conversation, draft.rendered
+def _source(marked: MarkedText) -> tuple[Conversation, Rendered]:
+    assert marked.conversation and marked.rendered
+    return marked.conversation, marked.rendered
 
 
-def _marked(draft: MarkedText, marks: tuple[int, ...]) -> MarkedText:
-    return msgspec.structs.replace(draft, marks=marks)
+def _with_marks(marked: MarkedText, marks: tuple[int, ...]) -> MarkedText:
+    return msgspec.structs.replace(marked, marks=marks)
 
 
-def _shorter_beginnings(draft: MarkedText) -> Sequence[int]:
+def _shorter_beginnings(marked: MarkedText) -> Sequence[int]:
     """The user messages before the answer. A shortened chat also ends with its answer, so its
     present beginning counts too if messages that train nothing follow."""
-    conversation, rendered = _source(draft)
+    conversation, rendered = _source(marked)
     outline, turns = Outline(conversation.messages), rendered.turns or [rendered.message_count]
     first = len(outline.opening)
     later = [at for at in outline.users if first < at < turns[0]]
     return [first, *later] if rendered.message_count > turns[-1] + 1 else later
 
 
-def _guess(draft: MarkedText, beginnings: Sequence[int], share: float) -> int:
+def _guess(marked: MarkedText, beginnings: Sequence[int], share: float) -> int:
     """The first of `beginnings` that leaves out about `share` of the text."""
-    messages = _source(draft)[0].messages
+    messages = _source(marked)[0].messages
     before = [0, *accumulate(len(m["content"]) + _HEADER_CHARACTERS for m in messages)]
-    excess = before[len(Outline(messages).opening)] + share * len(draft.text)
+    excess = before[len(Outline(messages).opening)] + share * len(marked.text)
     return bisect_left(beginnings, excess, key=before.__getitem__)

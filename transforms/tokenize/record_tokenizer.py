@@ -94,17 +94,17 @@ class _Batcher:
     def _batches(self, records: Records, refused: dict[int, Reject]) -> Iterator[_Batch]:
         examples: list[Example] = []
         owners: list[int] = []
-        size, draft = 0, self._maker.draft
+        size, examples_of = 0, self._maker.examples
         for position, record in enumerate(records.values):
             try:
-                drafted = draft(record)
+                of_record = examples_of(record)
             except Rejected as rejected:
                 refused[position] = rejected.at(records.lines[position])
                 continue
-            for example in drafted:
+            for example in of_record:
                 examples.append(example)
                 owners.append(position)
-                for each in example.drafts:
+                for each in example.texts:
                     size += len(each.text)
             if size >= BATCH_CHARACTERS:
                 yield _Batch(examples, ints(owners))
@@ -150,12 +150,12 @@ def _metadata(built: Built, examples: Examples, owners: Ints, lines: Ints) -> pa
     labels: list[int | None] = [None] * len(examples)
     for position, example in enumerate(() if isinstance(examples, SimpleExamples) else examples):
         labels[position] = example.label
-        for draft in example.drafts:
-            if draft.has_control_strings:
+        for marked in example.texts:
+            if marked.has_control_strings:
                 control[position] = True
-            if draft.rendered:
+            if marked.rendered:
                 templated[position] = True
-                if draft.rendered.templated_twice:
+                if marked.rendered.templated_twice:
                     twice[position] = True
     of_examples = {
         "record": owners,

@@ -51,7 +51,7 @@ class Sequences:
 
 def encode_sides(codec: TextEncoder, sides: Sequence[MarkedTexts]) -> list[Sequences]:
     """One side, or the two of a pair, which get the same prompt."""
-    encoded = [_encode_side(codec, drafts) for drafts in sides]
+    encoded = [_encode_side(codec, texts) for texts in sides]
     if len(encoded) == 1:
         return encoded
     prompt = _shared_prompt(*encoded)
@@ -69,10 +69,10 @@ def add_opening(codec: TextEncoder, ids: Ragged, where: Flags) -> Ragged:
     return repeated(opening, where & ~ids.matches(0, opening))
 
 
-def _encode_side(codec: TextEncoder, drafts: MarkedTexts) -> Sequences:
-    encoded = encode(codec, drafts)
+def _encode_side(codec: TextEncoder, texts: MarkedTexts) -> Sequences:
+    encoded = encode(codec, texts)
     # A template writes its own special tokens. Plain text gets them here.
-    plain = are_untemplated(drafts)
+    plain = are_untemplated(texts)
     opening = add_opening(codec, encoded.ids, plain)
     ids = side_by_side(opening, encoded.ids, repeated(codec.eos, plain))
 

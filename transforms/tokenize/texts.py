@@ -33,60 +33,60 @@ class TextMarker:
 
     def unterminated(self, prompt: str, answer: str) -> MarkedText:
         """Without any EOS that ends the answer, since every answer is given exactly one."""
-        draft = self.text(prompt + answer)
-        if draft.has_control_strings and self._parses and self._eos:
-            draft.text = prompt + _without_ending(answer, self._eos)
-        return draft
+        marked = self.text(prompt + answer)
+        if marked.has_control_strings and self._parses and self._eos:
+            marked.text = prompt + _without_ending(answer, self._eos)
+        return marked
 
     def completion(self, completion: Completion) -> MarkedText:
         prompt = completion.prompt
         text = prompt + completion.answer
         if not self._find_control(text):
             return MarkedText(text, (0, 0, len(prompt), len(text)))
-        draft = self.unterminated(prompt, completion.answer)
-        draft.marks = (0, 0, len(prompt), len(draft.text))
-        return draft
+        marked = self.unterminated(prompt, completion.answer)
+        marked.marks = (0, 0, len(prompt), len(marked.text))
+        return marked
 
     def chats(self, conversation: Conversation) -> list[MarkedText]:
-        return [_chat_draft(conversation, row) for row in self.renderer.render(conversation)]
+        return [_chat_text(conversation, row) for row in self.renderer.render(conversation)]
 
     def last_row(self, conversation: Conversation) -> MarkedText:
-        return _chat_draft(conversation, self.renderer.render_last(conversation))
+        return _chat_text(conversation, self.renderer.render_last(conversation))
 
     def prompt(self, conversation: Conversation) -> MarkedText:
         """A chat and its generation prompt. Its one trained span is empty, at the end."""
         row = self.renderer.render_prompt(conversation)
-        draft = _chat_draft(conversation, row)
-        draft.marks = (0, 0, len(row.text), len(row.text))
-        return draft
+        marked = _chat_text(conversation, row)
+        marked.marks = (0, 0, len(row.text), len(row.text))
+        return marked
 
     def single(self, example: Completion | Conversation) -> MarkedText:
         """For an answer that is judged or compared as a whole."""
         if isinstance(example, Completion):
             return self.completion(example)
-        draft = self.one_row(example)
+        marked = self.one_row(example)
         if example.untrained_ranges and any(
-            at in draft.rendered.turns for at, _, _ in example.untrained_ranges if draft.rendered
+            at in marked.rendered.turns for at, _, _ in example.untrained_ranges if marked.rendered
         ):
             raise Rejected(
                 Reason.MASK_NOT_DERIVABLE,
                 "Only a part of the answer is marked for training, but this task scores an answer "
                 "as a whole. Remove the marks inside it.",
             )
-        return draft
+        return marked
 
     def one_row(self, conversation: Conversation) -> MarkedText:
-        drafts = self.chats(conversation)
-        if len(drafts) > 1:
+        texts = self.chats(conversation)
+        if len(texts) > 1:
             raise Rejected(
                 Reason.MASK_NOT_DERIVABLE,
                 "The answer has several turns, and the template rewrites the earlier ones, so no "
                 "one row can hold it.",
             )
-        return drafts[0]
+        return texts[0]
 
 
-def _chat_draft(conversation: Conversation, row: Rendered) -> MarkedText:
+def _chat_text(conversation: Conversation, row: Rendered) -> MarkedText:
     marks = (0, 0, *chain.from_iterable(row.trained))
     return MarkedText(row.text, marks, row.literal, row.has_control_strings, conversation, row)
 

@@ -1,4 +1,4 @@
-"""Erasing a person, as docs/operating.md describes it."""
+"""Erasing a person, as docs/running/operating.md describes it."""
 
 import contextlib
 import json

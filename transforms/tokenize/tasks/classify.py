@@ -35,12 +35,12 @@ class Classify:
         self._single = codec.encoders.reference.single
         self._pair = codec.encoders.reference.pair
 
-    def draft(self, record: LabelledText) -> Sequence[Example]:
+    def examples(self, record: LabelledText) -> Sequence[Example]:
         second = self._marker.text(record.text_pair) if record.text_pair else _NO_TEXT
         return (Example((self._marker.text(record.text), second), self._class_of(record.label)),)
 
     def build(self, examples: Sequence[Example]) -> Built:
-        paired = np.array([example.drafts[1] is not _NO_TEXT for example in examples])
+        paired = np.array([example.texts[1] is not _NO_TEXT for example in examples])
         first, second = (self._texts(examples, side) for side in (0, 1))
         special = np.where(paired, self._pair.size, self._single.size)
         before = first.lengths + second.lengths + special
@@ -87,7 +87,7 @@ class Classify:
         raise Rejected(Reason.INVALID_LABEL, detail)
 
     def _texts(self, examples: Sequence[Example], side: int) -> Ragged:
-        ids = encode(self._codec, [example.drafts[side] for example in examples]).ids
+        ids = encode(self._codec, [example.texts[side] for example in examples]).ids
         return ids.slice(*inner_bounds(ids, self._single.opening, self._single.closing))
 
     def _framed(self, first: Ragged, second: Ragged, paired: Flags) -> tuple[Ragged, Ragged]:

@@ -13,7 +13,7 @@ from tokenloom.transforms.encoders.loading import TextEncoder
 from tokenloom.transforms.tokenize.answers import answer_metadata, labelled_columns
 from tokenloom.transforms.tokenize.batch import Built, Example, MarkedText, Refusals, encode
 from tokenloom.transforms.tokenize.sequences import Sequences, longest
-from tokenloom.transforms.tokenize.tasks.preference import draft_pair, pair_columns
+from tokenloom.transforms.tokenize.tasks.preference import mark_pair, pair_columns
 from tokenloom.transforms.tokenize.texts import TextMarker
 from tokenloom.transforms.tokenize.truncation import Budget, cut, share_budget_as_dpo
 
@@ -26,23 +26,23 @@ class DpoCompat:
         self._rules = rules
         self._marker = TextMarker(codec.staged, rules)
 
-    def draft(self, record: Completion | Conversation | Pair) -> Sequence[Example]:
+    def examples(self, record: Completion | Conversation | Pair) -> Sequence[Example]:
         sides = (record.chosen, record.rejected) if isinstance(record, Pair) else (record,)
         plain = [side for side in sides if isinstance(side, Completion)]
         if plain:
             texts = [plain[0].prompt, *(side.answer for side in plain)]
             return (Example(tuple(map(self._marker.text, texts))),)
         if isinstance(record, Pair):
-            return (_taken_apart(draft_pair(self._marker, record)),)
+            return (_taken_apart(mark_pair(self._marker, record)),)
         return (_taken_apart([self._marker.single(record)]),)
 
     def build(self, examples: Sequence[Example]) -> Built:
-        parts = list(zip(*(example.drafts for example in examples), strict=True))
-        prompt, *answers = encoded = [encode(self._codec, drafts).ids for drafts in parts]
+        parts = list(zip(*(example.texts for example in examples), strict=True))
+        prompt, *answers = encoded = [encode(self._codec, texts).ids for texts in parts]
         refusals = Refusals()
         holds_eos = [ids.count(ids.values == self._codec.staged.eos_id) > 0 for ids in encoded]
         # Most chat templates end the prompt's turns with EOS, which is no fault of the record.
-        holds_eos[0] &= [draft.rendered is None for draft in parts[0]]
+        holds_eos[0] &= [marked.rendered is None for marked in parts[0]]
         refusals.add(
             np.any(holds_eos, axis=0),
             Reason.CONTAINS_EOS,

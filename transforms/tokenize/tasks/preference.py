@@ -28,9 +28,9 @@ class Preference:
         self._codec = codec
         self._answers = Answers(codec, rules)
 
-    def draft(self, record: Pair | Ranking) -> Sequence[Example]:
+    def examples(self, record: Pair | Ranking) -> Sequence[Example]:
         pairs = record.pairs if isinstance(record, Ranking) else (record,)
-        return [Example(draft_pair(self._answers.marker, pair)) for pair in pairs]
+        return [Example(mark_pair(self._answers.marker, pair)) for pair in pairs]
 
     def build(self, examples: Examples) -> Built:
         refusals = Refusals()
@@ -49,7 +49,7 @@ class Preference:
         return Built(pair_columns(chosen, rejected), metadata, refusals)
 
 
-def draft_pair(marker: TextMarker, pair: Pair) -> tuple[MarkedText, MarkedText]:
+def mark_pair(marker: TextMarker, pair: Pair) -> tuple[MarkedText, MarkedText]:
     chosen, rejected = marker.single(pair.chosen), marker.single(pair.rejected)
     # Whatever follows the shared prompt is trained, and that must not include anyone else's turn.
     if chosen.rendered and not rejected.text.startswith(

@@ -66,7 +66,7 @@ class Prompts:
         self._marker = TextMarker(codec.staged, rules)
         self._max_length = Budget.of(rules).max_length
 
-    def draft(self, record: Prompt) -> Sequence[Example]:
+    def examples(self, record: Prompt) -> Sequence[Example]:
         kind, column = _kind_of(record.request), self._rules.prompt_column
         if kind is not column and (kind, column) != (PromptColumn.MESSAGES, PromptColumn.JSON):
             raise Rejected(
@@ -77,8 +77,8 @@ class Prompts:
         return (Example((self._marked(record.request),)),)
 
     def build(self, examples: Sequence[Example]) -> Built:
-        drafts = [example.drafts[0] for example in examples]
-        ids = self._encode(drafts)
+        texts = [example.texts[0] for example in examples]
+        ids = self._encode(texts)
         before = ids.lengths
         refusals = Refusals()
         refusals.add(before == 0, Reason.EMPTY_PROMPT, "The prompt has no tokens.")
@@ -87,18 +87,18 @@ class Prompts:
         for row in np.flatnonzero(before > self._max_length).tolist():
             if row not in refusals:
                 try:
-                    drafts[row] = self._shortened(drafts[row])
+                    texts[row] = self._shortened(texts[row])
                     cut.append(row)
                 except Rejected as rejected:
                     refusals[row] = rejected
         if cut:
-            ids = ids.replace(ints(cut), self._encode([drafts[row] for row in cut]))
+            ids = ids.replace(ints(cut), self._encode([texts[row] for row in cut]))
         metadata = {
             **dict.fromkeys(("length_before", "prompt_before"), before),
             **dict.fromkeys(("length_after", "prompt_after", "tokens"), ids.lengths),
             "unknown_tokens": self._codec.count_unknown(ids),
         }
-        columns = input_columns(ids) | {"prompt": self._column(drafts)}
+        columns = input_columns(ids) | {"prompt": self._column(texts)}
         return Built(columns, {**metadata, "truncated": ids.lengths < before}, refusals)
 
     def _marked(self, request: str | Conversation) -> MarkedText:
@@ -106,27 +106,27 @@ class Prompts:
             return self._marker.text(request)
         return msgspec.structs.replace(self._marker.prompt(request), marks=())
 
-    def _encode(self, drafts: Sequence[MarkedText]) -> Ragged:
+    def _encode(self, texts: Sequence[MarkedText]) -> Ragged:
         """A template writes its own BOS. No prompt ends with EOS."""
-        ids = encode(self._codec, drafts).ids
-        is_plain = np.array([draft.rendered is None for draft in drafts])
+        ids = encode(self._codec, texts).ids
+        is_plain = np.array([marked.rendered is None for marked in texts])
         return side_by_side(add_opening(self._codec, ids, is_plain), ids)
 
-    def _column(self, drafts: Sequence[MarkedText]) -> pa.Array:
+    def _column(self, texts: Sequence[MarkedText]) -> pa.Array:
         kind = prompt_type(self._rules.prompt_column)
-        prompts = [it.conversation.messages if it.conversation else it.text for it in drafts]
+        prompts = [it.conversation.messages if it.conversation else it.text for it in texts]
         if self._rules.prompt_column is not PromptColumn.JSON:
             return pa.array(prompts, kind)
-        texts = [list(map(_to_json, messages)) for messages in prompts]
-        return pa.array(texts, pa.list_(pa.string())).cast(kind)
+        as_json = [list(map(_to_json, messages)) for messages in prompts]
+        return pa.array(as_json, pa.list_(pa.string())).cast(kind)
 
     def _excess(self, request: str | Conversation) -> int:
         return int(self._encode([self._marked(request)]).lengths[0]) - self._max_length
 
-    def _shortened(self, draft: MarkedText) -> MarkedText:
+    def _shortened(self, marked: MarkedText) -> MarkedText:
         """A chat loses its oldest exchanges, and only then a part of its last user message."""
-        if not (chat := draft.conversation):
-            return self._marked(self._cut(draft.text, lambda text: text))
+        if not (chat := marked.conversation):
+            return self._marked(self._cut(marked.text, lambda text: text))
         roles = [message["role"] for message in chat.messages]
         opening = next((at for at, it in enumerate(roles) if it not in ("system", "developer")), 0)
         starts = [at for at, role in enumerate(roles) if role == "user"]

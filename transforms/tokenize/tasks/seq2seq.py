@@ -27,7 +27,7 @@ class Seq2Seq:
         # A target must end, also where the tokenizer adds nothing.
         self._stop = frame.closing if codec.staged.eos_id in frame.closing else codec.eos
 
-    def draft(self, record: Completion) -> Sequence[Example]:
+    def examples(self, record: Completion) -> Sequence[Example]:
         source = self._marker.text(record.prompt)
         return (Example((source, self._marker.unterminated("", record.answer))),)
 
@@ -61,7 +61,7 @@ class Seq2Seq:
 
     def _sources(self, examples: Sequence[Example], refusals: Refusals) -> tuple[Ragged, Ints]:
         """A source keeps its special tokens, however it is cut."""
-        ids = encode(self._codec, [example.drafts[0] for example in examples]).ids
+        ids = encode(self._codec, [example.texts[0] for example in examples]).ids
         start, stop = inner_bounds(ids, self._opening, self._closing)
         refusals.add(start == stop, Reason.EMPTY_PROMPT, "The source has no tokens.")
         special = len(self._opening) + len(self._closing)
@@ -72,7 +72,7 @@ class Seq2Seq:
         return framed(ids.slice(start, start + kept), self._opening, self._closing), before
 
     def _targets(self, examples: Sequence[Example], refusals: Refusals) -> tuple[Ragged, Ints]:
-        ids = encode(self._codec, [example.drafts[1] for example in examples]).ids
+        ids = encode(self._codec, [example.texts[1] for example in examples]).ids
         start, stop = inner_bounds(ids, self._opening, self._stop)
         refusals.add(start == stop, Reason.EMPTY_ANSWER, "The target has no tokens.")
         before = len(self._opening) + stop - start + len(self._stop)

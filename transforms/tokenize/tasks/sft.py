@@ -23,10 +23,10 @@ class Sft:
         self._marker = self._answers.marker
         self._trains_all = rules.train_on is TrainOn.ALL
 
-    def draft(self, record: Completion | Conversation) -> Sequence[Example]:
+    def examples(self, record: Completion | Conversation) -> Sequence[Example]:
         if isinstance(record, Completion):
             return (Example((self._marker.completion(record),)),)
-        return [Example((draft,)) for draft in self._answers.history.drafts(record)]
+        return [Example((marked,)) for marked in self._answers.history.rows(record)]
 
     def build(self, examples: Examples) -> Built:
         refusals = Refusals()
@@ -37,7 +37,7 @@ class Sft:
             kept = replace(kept, sequences=replace(kept.sequences, trained=everything))
         metadata = answer_metadata(self._codec, whole, [kept])
         if not isinstance(examples, SimpleExamples):
-            omitted = ints(example.drafts[0].omitted_tokens for example in examples)
+            omitted = ints(example.texts[0].omitted_tokens for example in examples)
             for name in "length_before", "prompt_before":
                 metadata[name] = metadata[name] + omitted
             metadata["truncated"] |= omitted > 0
@@ -49,7 +49,7 @@ class Kto:
         self._sft = Sft(codec, rules)
         self._marker = TextMarker(codec.staged, rules)
 
-    def draft(self, record: Judged) -> Sequence[Example]:
+    def examples(self, record: Judged) -> Sequence[Example]:
         return (Example((self._marker.single(record.example),), int(record.desirable)),)
 
     def build(self, examples: Sequence[Example]) -> Built:

@@ -29,7 +29,7 @@ class Text:
         self._rules = rules
         self._marker = TextMarker(codec.staged, rules)
 
-    def draft(self, record: Document) -> Sequence[Example]:
+    def examples(self, record: Document) -> Sequence[Example]:
         return (Example((self._marker.unterminated("", record.text),)),)
 
     def build(self, examples: Examples) -> Built:

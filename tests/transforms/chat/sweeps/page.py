@@ -1,4 +1,4 @@
-"""The sweeps' tables in docs/templates.md.
+"""The sweeps' tables in docs/tokens/templates.md.
 
 python -m tests.transforms.chat.sweeps.page    rewrites them
 """
@@ -6,7 +6,7 @@ python -m tests.transforms.chat.sweeps.page    rewrites them
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[4] / "docs" / "templates.md"
+PAGE = Path(__file__).parents[4] / "docs" / "tokens" / "templates.md"
 
 
 def section(name):
