@@ -30,7 +30,7 @@ class Parser(argparse.ArgumentParser):
 class _ShowVersion(argparse.Action):
     """Prints the version. argparse's action would look it up for every command, which is slow."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:
         from importlib.metadata import version
 
         print(f"tokenloom {version('tokenloom')}")

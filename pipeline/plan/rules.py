@@ -41,7 +41,8 @@ def resolve_rules(
     # A field of Rules takes the option of the same name, so a new option needs no line here.
     shared = {it.name for it in fields(Rules)} & declarations().keys()
     given = {name: getattr(recipe, name) for name in shared - _LENGTHS}
-    rules = Rules(**given | {"task": task, "date": date, "labels": recipe.label_names})
+    given |= {"task": task, "date": date, "labels": recipe.label_names}
+    rules = Rules(**given)
     if not isinstance(recipe.max_length, str):
         rules = with_max_length(rules, recipe, recipe.max_length or staged.model_max_length)
     if task is not Task.AUTO:

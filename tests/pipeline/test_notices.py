@@ -32,9 +32,7 @@ def codes(result, level="warning"):
 def test_the_manual_lists_every_code():
     sources = "".join(file.read_text() for file in (ROOT / "pipeline").rglob("*.py"))
     given = {*re.findall(r'\b(?:note|warning)\(\s*"([a-z_]+)",', sources), *of_records._COUNTED}
-    listed = re.findall(
-        r"^\| `([a-z_]+)` ", (ROOT / "docs/notices.md").read_text(), re.M
-    )
+    listed = re.findall(r"^\| `([a-z_]+)` ", (ROOT / "docs/notices.md").read_text(), re.M)
     assert sorted(listed) == sorted(given)
 
 

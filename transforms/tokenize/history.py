@@ -134,7 +134,9 @@ class HistoryCutter:
         if len(spans) != Outline(conversation.messages).users_before(rendered.message_count):
             spans = []
         marks = (*chain.from_iterable(spans), len(marked.text), len(marked.text))
-        *offsets, length = encode(self._codec, [_with_marks(marked, marks)]).ended.values[::2].tolist()
+        *offsets, length = (
+            encode(self._codec, [_with_marks(marked, marks)]).ended.values[::2].tolist()
+        )
         return offsets, length
 
     def _has_no_room(self, marked: MarkedText) -> bool:
@@ -148,7 +150,9 @@ class HistoryCutter:
                 return False
         if marked.marks[2] - start < self._budget.max_length:
             return False
-        before, prompt = encode(self._codec, [_with_marks(marked, (start, marked.marks[2]))]).ended.values
+        before, prompt = encode(
+            self._codec, [_with_marks(marked, (start, marked.marks[2]))]
+        ).ended.values
         return bool(prompt - before > self._budget.max_length)
 
     def shorten(

@@ -229,7 +229,7 @@ class BoundedSandbox(ImmutableSandboxedEnvironment):
         self.filters |= {"_counted": _counted, "_sized": _sized, "_measured": _measured}
 
     @staticmethod
-    def concat(pieces: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(pieces: Iterable[str]) -> str:
         """Jinja joins the output of a template, a macro or a block with this."""
         pieces = list(pieces)
         _thread.budget.spend(0, sum(map(len, pieces)))
