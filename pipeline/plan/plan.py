@@ -58,7 +58,7 @@ class Plan:
             self.results.url("spill"),
             self.rules.task,
             self.settings_hash,
-            carried=self.recipe.carry,
+            also_read=(*self.recipe.carry, *self.sample.media_fields),
         )
 
 

@@ -8,6 +8,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from itertools import chain, groupby
 from typing import Any
 
@@ -21,6 +22,7 @@ from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.units import Input
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.normalize import detect_task, named_fields, normalize
+from tokenloom.transforms.normalize.unused import is_media_address
 from tokenloom.transforms.readers.settings import MIB
 from tokenloom.transforms.shaping import apply_expressions, apply_map, shape
 from tokenloom.transforms.storage import Storage
@@ -57,6 +59,12 @@ class Sample:
     task: Task
     records: Records
     heads: list[Head]
+
+    @cached_property
+    def media_fields(self) -> list[str]:
+        """Those that hold a picture's or a sound's address, whatever their names."""
+        items = (item for head in self.heads for it in head.raw.values for item in it.items())
+        return sorted({str(name) for name, value in items if is_media_address(value)})
 
 
 @dataclass(frozen=True)

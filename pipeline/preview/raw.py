@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from tokenloom.pipeline.notices.of_records import notices_of_unused_fields
 from tokenloom.pipeline.options.loading import percentile_of
 from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.plan.rules import (
@@ -95,7 +96,10 @@ def preview_input(recipe: Recipe, inputs: list[Input], storage: Storage, count: 
         notes.append("Under --overflow error, a run fails on a record that is too long.")
     if skipped := [name for name in _ACROSS_ROWS if getattr(recipe, name)]:
         notes.append(f"Not shown here: {', '.join(skipped)}. Preview the finished output for that.")
-    unused = {name for piece in pieces for name in piece.records.unused_fields}
+    unused = sorted(
+        {it for piece in pieces for it in piece.records.unused_fields} - {*recipe.carry}
+    )
+    notes += [it.message for it in notices_of_unused_fields(unused, rules.task)]
     own = "built-in" if staged.template_is_built_in else "own"
     return View(
         task=rules.task,
@@ -105,7 +109,7 @@ def preview_input(recipe: Recipe, inputs: list[Input], storage: Storage, count: 
         rows=[each for each in found if isinstance(each, PreviewRow)],
         layouts=_layouts(pieces, rules.task),
         template=redact(recipe.chat_template or own) if previewer.used_template else None,
-        unused_fields=sorted(unused - set(recipe.carry)),
+        unused_fields=unused,
         rejects=rejects,
         notes=notes,
     )

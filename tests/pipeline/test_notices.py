@@ -3,6 +3,8 @@
 import json
 import re
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from transformers import AutoTokenizer
 
@@ -85,6 +87,27 @@ def test_string_prompts_under_an_instruct_tokenizer_are_warned_of_with_a_remedy_
 )
 def test_string_prompts_that_need_no_template_are_not(run, tokenizer, prompt):
     assert codes(run([{"prompt": prompt, "completion": "Hello."}], tokenizer=tokenizer)) == []
+
+
+@pytest.mark.parametrize(
+    ("record", "code"),
+    [
+        ({"question": "Which?", "choices": ["Plum", "Fig"], "answer": 1}, "unused_text"),
+        ({"text": "A long story.", "summary": "Short."}, "unused_text"),
+        (CHAT | {"Output": "Another answer."}, "unused_text"),
+        ({"messages": [it | {"skip": True} for it in CHAT["messages"]]}, "unread_training_field"),
+        (CHAT | {"answer": "4", "skip": False}, None),
+    ],
+)
+def test_an_unused_field_that_changes_the_meaning_is_warned_of(run, record, code):
+    assert codes(run([record])) == ([code] if code else [])
+
+
+def test_a_picture_in_a_parquet_column_of_any_name_rejects_its_chat(tmp_path):
+    records = [CHAT | {"source": name} for name in ("web", "coco/1.png")]
+    pq.write_table(pa.Table.from_pylist(records), file := tmp_path / "in.parquet")
+    result = tokenloom.run(file, tokenizer=SMOL, output=tmp_path / "out", max_reject_rate=1)
+    assert result.stats["rejected"] == {"unsupported_media": 1}
 
 
 def test_a_repeated_header_is_noted(tmp_path):

@@ -67,7 +67,7 @@ class SplitFiles(_ReadingTransform):
 
         def split(input: Input) -> Iterator[tuple[Input, list[readers.Unit]]]:
             spill = join(reading.spill_folder, str(input.position))
-            uses = partial(_is_used, input, reading.carried)
+            uses = partial(_is_used, input, reading.also_read)
             units = (
                 unit
                 for file in input.files
@@ -134,10 +134,10 @@ class Normalize(_ReadingTransform):
         return of_units(units | step(to_records))
 
 
-def _is_used(input: Input, carried: tuple[str, ...], name: str, has_keys: bool) -> bool:
+def _is_used(input: Input, also_read: tuple[str, ...], name: str, has_keys: bool) -> bool:
     """Whether a column of Parquet or Arrow has to be read."""
-    is_carried = any(f"{fold(path)}.".startswith(f"{fold(name)}.") for path in carried)
-    return is_carried or is_read(name, input.columns, input.shaping, has_keys)
+    is_named = any(f"{fold(path)}.".startswith(f"{fold(name)}.") for path in also_read)
+    return is_named or is_read(name, input.columns, input.shaping, has_keys)
 
 
 def _size(units: list[readers.Unit]) -> int:

@@ -41,6 +41,7 @@ from tokenloom.transforms.normalize.roles import (
 from tokenloom.transforms.normalize.unused import (
     UnusedFields,
     check_not_media,
+    is_media_address,
     media_reject,
     without,
 )
@@ -119,7 +120,12 @@ class RecordReader:
         for key in found.unused:
             if isinstance(record[key], _NESTED):
                 self.reading.unused.look_inside(record[key], key, found.allows_media)
-        return found.build(record, found.fields), found
+        built = found.build(record, found.fields)
+        if found.unused and not found.allows_media and type(first_example(built)) is Conversation:
+            for key in found.unused:
+                if is_media_address(record[key]):
+                    raise media_reject(key)
+        return built, found
 
     def _build_without_blanks(self, record: Raw) -> tuple[Record, Match] | None:
         """A table of mixed layouts gives each record every column, with the others' left empty."""

@@ -55,6 +55,7 @@ def is_read(
 ) -> bool:
     """False where a top-level field's value cannot matter, so a reader may put None there.
 
+    The exception is a picture's address beside a chat, which a plan looks for in its sample.
     `has_keys` says that the value holds objects, whose keys may name media or a loss mark.
 
     >>> is_read("Prompt", {}), is_read("id", {}), is_read("qa", {Role.OUTPUT: "qa.0.answer"})

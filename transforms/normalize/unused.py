@@ -31,11 +31,15 @@ _MAY_NAME_MEDIA = re.compile(
     rf"{_MEDIA_NAME.pattern}|({_LOCATOR}|media|attachment|asset|sound|speech|voice|recording"
     r"|music|clip|frame|figure|fig|diagram|chart|scan|thumbnail|visual|mime|mimetype)s?"
 )
+_SUFFIX = (
+    r"\.(png|jpe?g|gif|webp|bmp|tiff?|heic|svg|wav|mp3|flac|ogg|opus|m4a|aac|mp4|mov|avi|mkv|webm)"
+)
 _MEDIA_VALUE = re.compile(
-    r"\A(data:)?(image|audio|video)/[\w+-]+(;|\Z)"
-    r"|\.(png|jpe?g|gif|webp|bmp|tiff?|heic|svg|wav|mp3|flac|ogg|opus|m4a|aac|mp4|mov|avi|mkv|webm)"
-    r"(\?\S*|['\"].*)?\Z",
-    re.IGNORECASE,
+    rf"\A(data:)?(image|audio|video)/[\w+-]+(;|\Z)|{_SUFFIX}(\?\S*|['\"].*)?\Z", re.IGNORECASE
+)
+# Under any other name the whole value must be an address, or a list of them in a table's cell.
+_MEDIA_ADDRESS = re.compile(
+    rf"data:(image|audio|video)/|\[?[^\s?]+{_SUFFIX}(\?\S*)?(\Z|['\"][\],\s])", re.IGNORECASE
 )
 _LONGEST_ADDRESS = 2048
 _NO_MEDIA = frozenset({"[]", "{}", "none", "null", "nan", "false", "0"})
@@ -79,7 +83,7 @@ class UnusedFields:
                     self.look_inside(item, f"{path}[]", allows_media)
         elif isinstance(value, dict):
             for key, item in value.items():
-                if not allows_media and may_name_media(key):
+                if not allows_media:
                     check_not_media(str(key), item, path)
                 if may_change_training(key) and item is not None and not self._is_used(path):
                     self.add(str(key), path)
@@ -129,8 +133,18 @@ def names_media(key: object) -> bool:
 
 
 def check_not_media(key: str, value: Any, parent: str = "") -> None:
-    if may_name_media(key) and _holds_media(value, names_media(key)):
+    if _holds_media(value, names_media(key)) if may_name_media(key) else is_media_address(value):
         raise media_reject(key, parent)
+
+
+def is_media_address(value: Any) -> bool:
+    """
+    >>> [is_media_address(it) for it in ("a/b.png", ["b.wav"], "['a.png']", "Draw b.png")]
+    [True, True, True, False]
+    """
+    if isinstance(value, list):
+        return any(map(is_media_address, value))
+    return isinstance(value, str) and _MEDIA_ADDRESS.match(value, 0, _LONGEST_ADDRESS) is not None
 
 
 def _holds_media(value: Any, by_name: bool) -> bool:

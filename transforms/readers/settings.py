@@ -66,5 +66,5 @@ class ReadSettings:
     settings_hash: str = ""
     # Units with these keys are not parsed again.
     reusable: Container[str] = frozenset()
-    # The fields of --carry, which are read although no layout uses them.
-    carried: tuple[str, ...] = ()
+    # Fields that are read although no layout uses them, such as those of --carry.
+    also_read: tuple[str, ...] = ()

@@ -85,6 +85,12 @@ def test_keys_that_are_data_are_bounded_and_hide_no_mark():
         {"file_name": "my plum.JPG"},
         {"url": "https://example.com/a.mp3?x=1"},
         {"attachments": [{"mime_type": "image/png"}]},
+        {"source": "coco/1.png"},
+        {"given": ["https://example.com/a.WAV?x=1"]},
+        {"given": "['a.png', 'b.png']"},
+        {"blob": "data:image/png;base64," + "A" * 5000},
+        {"metadata": {"origin": "plum.jpg"}},
+        {"messages": [ASK | {"shown": "plum.jpg"}, PLUM]},
         {"metadata": {"inputs": [{"photo": "plum"}]}},
         {"messages": [ASK | {"image_path": "a"}, PLUM]},
         {"messages": [ASK | {"extra": {"audio": "a"}}, PLUM]},
@@ -108,6 +114,7 @@ def test_media_rejects_a_chat_until_the_remedy_is_followed(more):
         {"image": {"bytes": None, "path": None}},
         {"has_image": False, "num_images": 0, "image_caption": "A plum."},
         {"voice": "formal", "file": "plum.py", "url": "https://example.com/", "topic": "png"},
+        {"title": "How to open a.png", "origin": "https://example.com/?q=a.png", "id": "a.pngs"},
     ],
 )
 def test_what_only_sounds_like_media_is_let_through(more):
@@ -124,7 +131,7 @@ def test_the_value_of_a_field_that_is_not_read_never_matters(base):
     names = (
         "id source weight score role file image replies enable_thinking Output rejected_response"
     )
-    values = None, "", "a.png", 0, [1, 2], json.dumps([ASK]), json.dumps({"image": "a"})
+    values = None, "", "a.txt", 0, [1, 2], json.dumps([ASK]), json.dumps({"image": "a"})
     unread = [name for name in names.split() if not is_read(name, {})]
     assert unread == ["id", "source", "weight", "score"]
     for name in unread:
