@@ -27,6 +27,7 @@ setup(
     package_data={"": ["py.typed", "*.jinja", "*.html", "*.css", "*.js", "*.json", "*.txt"]},
     entry_points={"console_scripts": ["tokenloom = tokenloom.pipeline.cli:main"]},
     install_requires=[
+        "aiohttp>=3.9",
         # The local runner patches private names of Beam: see pipeline/runners/patches.py.
         "apache-beam>=2.76,<2.79",
         "cloudpickle>=3.0",

@@ -89,7 +89,7 @@ def _list(name: str, split: str, recipe: Recipe, storage: Storage) -> Listing:
 
 
 def _by_split(plain: list[Input], named: list[Input]) -> list[Input]:
-    """Training first, without any file that another split has, and then each other split.
+    """Training first, without any file that another split has, then validation and the rest.
 
     Those `named` by `--split` lose the split that they have in their dataset.
     """
@@ -104,7 +104,7 @@ def _by_split(plain: list[Input], named: list[Input]) -> list[Input]:
                 f"{shown(input.file.url)} is in the split {held_out[file_key(input.file)]}, which "
                 f"leaves {input.source or 'the run'} no file to train on. Name other files."
             )
-    others.sort(key=lambda input: input.split)
+    others.sort(key=lambda input: (input.split != "validation", input.split))
     return [replace(input, position=at) for at, input in enumerate([*training, *others])]
 
 

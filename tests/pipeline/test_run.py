@@ -178,7 +178,8 @@ def test_a_template_that_does_not_fit_or_goes_unused_is_warned_of(tmp_path):
     options = {"output": tmp_path / "out", "chat_template": tmp_path / "chat.jinja"}
     chats, plain = ROOT / "examples/sft.jsonl", write_jsonl(tmp_path / "sums.jsonl", sums(3))
     assert tokenloom.run(chats, tokenizer=SMOL, **options).warnings == ()
-    assert "<|im_end|>, <|im_start|>" in tokenloom.run(chats, tokenizer=GPT2, **options).warnings[0]
+    does_not_stop, does_not_fit = tokenloom.run(chats, tokenizer=GPT2, **options).warnings
+    assert "will not stop" in does_not_stop and "<|im_end|>, <|im_start|>" in does_not_fit
     assert "was not used" in tokenloom.run(plain, tokenizer=SMOL, **options).warnings[0]
 
 

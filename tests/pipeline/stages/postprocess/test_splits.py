@@ -77,8 +77,8 @@ def test_distinct_prompts_that_splits_share_are_counted_and_warned_of(run, tmp_p
 
 
 def test_a_prompt_that_is_held_out_is_shared_by_validation_and_not_by_train(run, tmp_path):
-    file = write_jsonl(tmp_path / "a.jsonl", sums(40))
-    result = run(file, splits={"test": file}, validation_fraction=0.3)
+    file, copy = (write_jsonl(tmp_path / name, sums(40)) for name in ("a.jsonl", "b.jsonl"))
+    result = run(file, splits={"test": copy}, validation_fraction=0.3)
     sizes = result.stats["splits"]
     assert sizes["test"] == sizes["train"] + sizes["validation"] == 40
     assert result.stats["shared_prompts"] == {
@@ -96,9 +96,9 @@ def test_a_split_that_gets_no_row_is_warned_of(run, tmp_path):
 
 
 def test_a_validation_fraction_beside_a_validation_split_is_refused(run, tmp_path, engine):
-    file = write_jsonl(tmp_path / "a.jsonl", sums(3))
+    file, copy = (write_jsonl(tmp_path / name, sums(3)) for name in ("a.jsonl", "b.jsonl"))
     with pytest.raises(UsageError, match="has a validation split already"):
-        run(file, splits={"validation": file}, validation_fraction=0.1)
+        run(file, splits={"validation": copy}, validation_fraction=0.1)
     assert not engine.titles
 
 
