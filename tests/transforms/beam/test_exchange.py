@@ -12,6 +12,7 @@ from tokenloom.transforms.storage import Storage
 
 
 @pytest.mark.parametrize("hops", [1, 2, 3])
+@pytest.mark.slow
 def test_every_row_reaches_its_receiver_once_even_where_fusion_breaks(tmp_path, hops):
     exchange = Exchange(str(tmp_path), Storage())
     receivers = np.random.default_rng(0).integers(0, 27, (20, 50))

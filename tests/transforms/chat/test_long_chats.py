@@ -73,6 +73,7 @@ def test_turns_that_are_found_in_excerpts_are_those_of_the_twin(name, kind):
     assert [(row.text, row.trained, row.message_count) for row in rows] == expected
 
 
+@pytest.mark.slow
 def test_each_row_has_as_much_of_its_history_as_fits():
     conversation, twin = KINDS["plain"](40), Twin("qwen3")
     opening, *turns = conversation.messages

@@ -36,6 +36,7 @@ def assert_encoders_agree(encoders, texts):
 
 
 @pytest.mark.parametrize("family", EVERY_FAMILY)
+@pytest.mark.slow
 def test_ids_and_positions_equal_the_references_over_all_of_unicode(family):
     encoders = encoders_of(family)
     assert encoders.fast.name == FAMILIES[family][0]
@@ -52,6 +53,7 @@ def test_a_chat_needs_no_help_from_the_reference(family, monkeypatch):
     assert_encoders_agree(encoders, texts)
 
 
+@pytest.mark.slow
 def test_positions_hold_where_normalizing_shrinks_one_part_and_grows_another():
     same_size = "e\u0301 e\u0301 e\u0301 one two three four \u0958"
     assert_encoders_agree(encoders_of("nfc"), [same_size] * 9)
@@ -80,11 +82,13 @@ _STRIPS = dict.fromkeys(("single_word", "lstrip", "rstrip"), False)
         (BERT, {"added_tokens": [_TWO_WORDS | _STRIPS]}, "neighbours"),
     ],
 )
+@pytest.mark.slow
 def test_a_tokenizer_that_no_encoder_can_be_trusted_with_is_declined(name, change, reason):
     with pytest.raises(Unsupported, match=reason):
         load_fast_encoder(backend(name, **change), reference=None)
 
 
+@pytest.mark.slow
 def test_a_saved_limit_or_padding_changes_no_encoder():
     text = "one two three four five six"
     saved = Tokenizer.from_str(backend(GPT2))

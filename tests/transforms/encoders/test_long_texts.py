@@ -23,6 +23,7 @@ def small_windows(monkeypatch):
 
 @pytest.mark.parametrize("family", ["gpt2", "mistral", "llama", "bert", "t5"])
 @pytest.mark.parametrize("choice", ["fast", "reference"])
+@pytest.mark.slow
 def test_a_long_text_has_the_ids_and_positions_that_it_has_as_a_whole(family, choice):
     encoders = encoders_of(family)
     noise = "".join(random_texts(500, added_tokens(encoders)))

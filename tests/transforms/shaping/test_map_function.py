@@ -53,6 +53,7 @@ def cycle(record):
 @pytest.mark.parametrize(
     "function", [lambda _: {"a": "\ud800"}, lambda _: {"a": object()}, cycle, lambda _: sys.exit(3)]
 )
+@pytest.mark.slow
 def test_what_cannot_be_a_record_is_a_reject(function):
     assert [reject.reason for reject in mapped(function, {}).rejects] == ["map_error"]
 
@@ -114,6 +115,7 @@ def key_of_cell(source, name):
     return pack_callable(variables["function"]).key
 
 
+@pytest.mark.slow
 def test_the_key_follows_the_code_and_the_values_that_it_uses():
     cell = CELL.replace("LAST", "'z'")
     key = key_of_cell(cell, "<cell 1>")

@@ -61,6 +61,7 @@ def test_a_text_that_breaks_the_encoder_is_the_only_one_rejected(encoder):
     assert not result.redone
 
 
+@pytest.mark.slow
 def test_a_chat_that_breaks_the_template_is_the_only_one_rejected(smol_with):
     records = [chat("A?", "B.", system="Gemma has no system turn."), chat("A?", "B.")]
     result = tokenize(smol_with("gemma"), "sft", records)
@@ -78,6 +79,7 @@ def test_rows_do_not_depend_on_where_batches_end(monkeypatch):
     assert pieces == whole
 
 
+@pytest.mark.slow
 def test_a_worker_needs_neither_fastokens_nor_transformers():
     program = f"""
 import sys
