@@ -61,7 +61,7 @@ def as_datasets_chooses(folder, files, subset=None):
     chosen = {str(split): paths for split, paths in builder.config.data_files.items()}
     return [
         (split, os.path.relpath(path, folder / "repo"))
-        for split in sorted(chosen, key=lambda split: (split != "train", split != "validation", split))
+        for split in sorted(chosen, key=lambda it: (it != "train", it != "validation", it))
         for path in chosen[split]
     ]
 
