@@ -1,5 +1,6 @@
 """The reference encoder: Hugging Face's `tokenizers` on the backend that `AutoTokenizer` built."""
 
+import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
+from tokenizers.models import Unigram
 
 from tokenloom.transforms.core.ragged import Ragged
 from tokenloom.transforms.encoders.encoder import Encoded, native_call
@@ -61,6 +63,12 @@ class ReferenceEncoder:
 
     def __init__(self, backend_json: str) -> None:
         self.backend = Tokenizer.from_str(backend_json)
+        if isinstance(self.backend.model, Unigram):
+            # The library's JSON parser is off in a score's last bit, which decides between equally
+            # good splits, as of "-------". AutoTokenizer gives it the scores from Python.
+            model = json.loads(backend_json)["model"]
+            scores = list(map(tuple, model["vocab"]))
+            self.backend.model = Unigram(scores, model["unk_id"], model.get("byte_fallback", False))
         # A tokenizer.json keeps these from the last call before it was saved.
         self.backend.no_truncation()
         self.backend.no_padding()
