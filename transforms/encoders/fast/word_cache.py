@@ -4,13 +4,13 @@ These tokenizers split a text at white space before anything else looks at it, s
 those of its words, one after another. Most words of any text have been seen before.
 """
 
-from typing import cast
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.transforms.core.ragged import Flags, Ints, Ragged, ints, offsets_of
+from tokenloom.transforms.core.ragged import Flags, Ints, Ragged, offsets_of, one_after_another
 from tokenloom.transforms.encoders.encoder import Encoded, Unsupported
 from tokenloom.transforms.encoders.fast.config import Config, normalizers, pre_tokenizers
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
@@ -56,16 +56,16 @@ class WordCache:
         self._deletes = any(step["type"] == "Precompiled" for step in normalizers(config))
         # These take in the white space around them, which is another word's.
         self._swallowing = [token["id"] for token in added if token["lstrip"] or token["rstrip"]]
-        # The bytes of each word's ids.
-        self._known: dict[bytes, bytes] = {}
+        # Each known word's row in `_ids`.
+        self._known: dict[bytes, int] = {}
+        self._ids = Ragged.of([])
 
     def encode_column(self, texts: TextColumn) -> Encoded:
         data = texts.utf8
         bounds = self._word_bounds(data)
         buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data.values)]
         words = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
-        distinct = pc.dictionary_encode(words)
-        by_word = self._ids_of(distinct.dictionary.to_pylist()).take(distinct.indices.to_numpy())
+        by_word = self._ids_of(words)
         ids = Ragged(by_word.values, by_word.offsets[np.searchsorted(bounds, data.offsets)])
 
         marks = texts.marks
@@ -103,21 +103,26 @@ class WordCache:
         starts[texts.starts] = True
         return np.flatnonzero(starts)
 
-    def _ids_of(self, words: list[bytes]) -> Ragged:
-        found = list(map(self._known.get, words))
-        new = [at for at, ids in enumerate(found) if ids is None]
-        encoded = self._reference.encode([words[at].decode() for at in new], [()] * len(new)).ids
+    def _ids_of(self, words: pa.LargeBinaryArray) -> Ragged:
         if len(self._known) > _MOST_WORDS:
-            self._known = {}
-        packed, ends = encoded.values.tobytes(), (encoded.offsets * 4).tolist()
-        for at, start, end in zip(new, ends, ends[1:], strict=False):
-            found[at] = ids = packed[start:end]
-            if len(words[at]) <= _LONGEST_WORD:
-                self._known[words[at]] = ids
-        rows = cast(list[bytes], found)
-        return Ragged(
-            np.frombuffer(b"".join(rows), np.int32), offsets_of(ints(map(len, rows)) // 4)
-        )
+            self._known, self._ids = {}, Ragged.of([])
+        coded = pc.dictionary_encode(words)
+        distinct = coded.dictionary.to_numpy(False)
+        rows = np.fromiter(map(self._known.get, distinct, repeat(-1)), np.int64, len(distinct))
+        long = pc.binary_length(coded.dictionary).to_numpy() > _LONGEST_WORD
+        # Short words come first, so that the long ones can be cut off again.
+        short, passing = np.flatnonzero((rows < 0) & ~long), np.flatnonzero(long)
+        ids = self._ids
+        if len(new := np.concatenate([short, passing])):
+            encoded = self._reference.encode(
+                list(map(bytes.decode, distinct[new])), [()] * len(new)
+            )
+            rows[new] = np.arange(len(new)) + len(ids)
+            ids = one_after_another(ids, encoded.ids)
+            self._known.update(zip(distinct[short], rows[short].tolist(), strict=True))
+            offsets = ids.offsets[: len(self._known) + 1]
+            self._ids = Ragged(ids.values[: offsets[-1]], offsets)
+        return ids.take(rows).take(coded.indices.to_numpy())
 
 
 def _stays_in_a_word(step: Config) -> bool:
