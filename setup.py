@@ -16,7 +16,7 @@ mapped = [f"tokenloom.{name}" for name in find_packages(include=[f"{name}*" for 
 
 setup(
     name="tokenloom",
-    version="0.1.0",
+    version="0.2.0",
     description="Instruction, chat and preference records to training-ready token shards",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
