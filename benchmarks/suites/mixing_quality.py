@@ -18,7 +18,7 @@ import tokenloom
 
 TOKENIZER = "openai-community/gpt2"
 THRESHOLD = 0.8
-DISGUISES = {
+REWORDINGS = {
     "verbatim": lambda text: text,
     "case and spacing": lambda text: text.swapcase().replace(" ", " \n  "),
     "punctuation removed": lambda text: re.sub(r"[^\w\s]", "", text),
@@ -32,11 +32,11 @@ def read_jsonl(path):
 
 
 def planted_questions(folder, every=1):
-    """The training records with test questions among them, and the disguise at each such line."""
+    """The training records with test questions among them, and the rewording at each such line."""
     labelled = [(record, None) for record in read_jsonl(folder / "gsm8k_train.jsonl")]
     for item in read_jsonl(folder / "gsm8k_test.jsonl")[::every]:
-        for name, disguise in DISGUISES.items():
-            labelled.append(({"question": disguise(item["question"]), "answer": "No idea."}, name))
+        for name, rewording in REWORDINGS.items():
+            labelled.append(({"question": rewording(item["question"]), "answer": "No idea."}, name))
     random.Random(0).shuffle(labelled)
     plants = {line: name for line, (_, name) in enumerate(labelled, start=1) if name}
     return [record for record, _ in labelled], plants
