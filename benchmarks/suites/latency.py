@@ -27,7 +27,7 @@ def start(bench: Bench) -> None:
 
 
 def planning(bench: Bench) -> None:
-    """Many files of one record each, so that all of the cost is the cost of a unit."""
+    """Many files of one record each, so that all of the cost is the cost of a file."""
     from tokenloom.pipeline.options.recipe import Recipe
     from tokenloom.pipeline.plan.inputs import list_recipe_inputs
     from tokenloom.pipeline.plan.sample import take_sample
@@ -44,8 +44,7 @@ def planning(bench: Bench) -> None:
         take_sample(recipe, list_recipe_inputs(recipe, Storage())[0], Storage())
         cells = [f"{time.perf_counter() - started:.1f}"]
         out = bench.fresh()
-        # The largest is only planned: a shard for each of its files would take many minutes.
-        for _ in ("first", "unchanged") if count < 100_000 else ():
+        for _ in "first", "unchanged":
             cost = bench.tokenloom("completion", folder, out)
             cells += [f"{cost.seconds:.1f}", f"{cost.peak_mb:,.0f}"]
-        print_row(f"{count:,}", *cells, *[""] * (5 - len(cells)))
+        print_row(f"{count:,}", *cells)
