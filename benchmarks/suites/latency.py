@@ -41,7 +41,7 @@ def planning(bench: Bench) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f'{{"prompt": "After {number}:", "completion": " {number + 1}"}}\n')
         recipe, started = Recipe(inputs=(str(folder),)), time.perf_counter()
-        take_sample(recipe, list_recipe_inputs(recipe, Storage())[0], Storage())
+        take_sample(recipe, list_recipe_inputs(recipe, Storage()).files, Storage())
         cells = [f"{time.perf_counter() - started:.1f}"]
         out = bench.fresh()
         for _ in "first", "unchanged":

@@ -37,6 +37,8 @@ _PLACES_IN_A_FILE, _RECORDS_AT_A_PLACE = 32, 20
 _LARGEST_FILE_TO_SEARCH = 256 * MIB
 # Below this a whole run takes seconds, and then tells of every reject.
 _SMALLEST_INPUT_TO_REFUSE = 8 * MIB
+# The driver has only the reference encoder, which takes a second or more for a longer record.
+_LARGEST_RECORD_TO_TRY = MIB
 
 
 @dataclass(frozen=True)
@@ -218,7 +220,7 @@ def refuse_faulty_input(
     tokenizer = RecordTokenizer(staged, replace(rules, encoder=EncoderChoice.REFERENCE), storage)
 
     def rejects_of(pieces: Iterable[Head]) -> list[Reject] | None:
-        """None as soon as a record gives a row."""
+        """None as soon as a record gives a row, or is too long to try."""
         rejects = []
         for piece in pieces:
             records = piece.records(rules.task)
@@ -226,6 +228,8 @@ def refuse_faulty_input(
             if records.values and rules.task is Task.CLASSIFY and not rules.labels:
                 return None  # String labels have no ids yet.
             for part in slice(1), slice(1, None):
+                if any(len(repr(it)) > _LARGEST_RECORD_TO_TRY for it in records.values[part]):
+                    return None
                 made = tokenizer.tokenize(Records(records.values[part], records.lines[part]))
                 if len(made.rows):
                     return None

@@ -6,6 +6,7 @@ import tokenloom
 from tests.models import GPT2
 from tests.pipeline.running import write_jsonl
 from tokenloom.pipeline.plan import sample
+from tokenloom.transforms.encoders.reference import ReferenceEncoder
 
 GOOD = {"instruction": "Count. " * 50, "output": "One."}
 EMPTY = GOOD | {"output": ""}
@@ -42,6 +43,20 @@ def test_so_is_one_on_which_the_template_always_fails(tmp_path, in_this_process)
     with pytest.raises(tokenloom.TokenloomError, match=r"from all over .* no counting"):
         run(tmp_path, [GOOD] * 300, chat_template=template)
     assert in_this_process.titles == []
+
+
+@pytest.mark.parametrize("before", [[], [GOOD | {"output": " "}]], ids=["first", "second"])
+def test_a_huge_record_is_left_to_the_fast_encoder(tmp_path, in_this_process, monkeypatch, before):
+    encode, lengths = ReferenceEncoder.encode, []
+
+    def counting(self, texts, *arguments):
+        lengths.extend(map(len, texts))
+        return encode(self, texts, *arguments)
+
+    monkeypatch.setattr(ReferenceEncoder, "encode", counting)
+    huge = GOOD | {"instruction": "Count to ten. " * 100_000}
+    assert run(tmp_path, [*before, huge], max_reject_rate=0.5).stats["rows_written"] == 1
+    assert 0 < sum(lengths) < len(huge["instruction"]) / 4
 
 
 @pytest.mark.parametrize("start", [EMPTY, {"unknown": "a " * 200}, "not an object " * 30])
