@@ -37,7 +37,7 @@ _PLACES_IN_A_FILE, _RECORDS_AT_A_PLACE = 32, 20
 _LARGEST_FILE_TO_SEARCH = 256 * MIB
 # Below this a whole run takes seconds, and then tells of every reject.
 _SMALLEST_INPUT_TO_REFUSE = 8 * MIB
-# The driver has only the reference encoder, which takes a second or more for a longer record.
+# Records are tried with the reference encoder, which takes a second or more for a longer one.
 _LARGEST_RECORD_TO_TRY = MIB
 
 
