@@ -6,6 +6,8 @@ from setuptools import find_packages, setup
 
 MAPPED = ("pipeline", "transforms", "launch")
 HERE = Path(__file__).parent
+# Where the fast encoders have wheels. Elsewhere the reference encoder does the work.
+HAS_WHEELS = "sys_platform in 'linux darwin' and platform_machine in 'x86_64 aarch64 arm64'"
 
 # The links in tokenloom/ serve mypy and pytest. Builds use this mapping, which also works in a
 # clone without symlinks.
@@ -16,7 +18,7 @@ mapped = [f"tokenloom.{name}" for name in find_packages(include=[f"{name}*" for 
 
 setup(
     name="tokenloom",
-    version="0.2.0",
+    version="0.3.0",
     description="Instruction, chat and preference records to training-ready token shards",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -29,41 +31,49 @@ setup(
     install_requires=[
         "aiohttp>=3.9",
         # The local runner patches private names of Beam: see pipeline/runners/patches.py.
-        "apache-beam>=2.76,<2.79",
+        "apache-beam>=2.75,<2.79",
         "cloudpickle>=3.0",
-        "filelock>=4.7",
-        "fsspec>=2026.2",
-        "gcsfs>=2026.2",
-        "huggingface-hub>=1.31",
+        "fsspec>=2025.3",
+        "gcsfs>=2025.3",
+        "google-re2>=1.1",
+        "huggingface-hub>=1.6",
         "jinja2>=3.1.6",
         "msgspec>=0.19",
-        "numpy>=2.0",
+        "numpy>=1.26",
         "openpyxl>=3.1.5",
-        "packaging>=24",
+        "packaging>=22",
         "pyarrow>=21",
         "pyyaml>=6.0.1",
-        "requests>=2.31",
+        "requests>=2.32.4",
         "rich>=13.9",
         # 0.2.3 needs a newer protobuf than Beam allows.
-        "sentencepiece>=0.2.1,<0.2.2",
-        "tenacity>=9.0",
+        "sentencepiece>=0.2,<0.2.3",
+        "tenacity>=8.2",
         # 1.0 has another API, and gives no offsets.
-        "tokenizers>=0.23.1,<1",
-        "transformers>=5.20,<6",
-        "xxhash>=3.5",
-        "zstandard>=0.23",
-        # Only where they have wheels. Elsewhere the reference encoder does the work.
-        "fastokens>=0.3.5,<0.4; sys_platform == 'linux' and platform_machine in 'x86_64 aarch64'",
-        "gigatoken>=0.10,<0.11; sys_platform == 'linux' and platform_machine in 'x86_64 aarch64'",
+        "tokenizers>=0.22.1,<1",
+        # Earlier releases build some tokenizers, such as SmolLM2's, with other ids.
+        "transformers>=5.4,<6",
+        "xxhash>=3.4.1",
+        "zstandard>=0.22",
+        f"fastokens>=0.3.5,<0.4; {HAS_WHEELS}",
+        f"gigatoken>=0.10,<0.11; {HAS_WHEELS}",
     ],
     extras_require={
+        # transformers builds most processors on torchvision, and SmolVLM2's on num2words.
+        "images": [
+            "num2words",
+            "pillow>=11.3",
+            "torch>=2.6",
+            "torchvision>=0.21",
+            "transformers>=5.27",
+        ],
         "near-dedup": ["rensa>=0.5,<0.6"],
-        "s3": ["s3fs>=2026.2"],
+        "s3": ["s3fs>=2025.3"],
         "torch": ["torch>=2.6"],
-        "trl": ["torch>=2.6", "trl>=1.20,<1.21"],
-        "benchmark": ["tokenloom[trl]", "datasets", "datatrove", "orjson"],
+        "trl": ["torch>=2.6", "transformers>=5.20", "trl>=1.20,<1.21"],
+        "benchmark": ["tokenloom[images,trl]", "datasets", "datatrove", "orjson"],
         "test": [
-            "tokenloom[near-dedup,s3,trl]",
+            "tokenloom[images,near-dedup,s3,trl]",
             "build",
             "datasets",
             "duckdb>=1.1,<2",

@@ -8,22 +8,40 @@ from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.corpus import WORKLOADS, sentences_in
-from benchmarks.suites import growth, latency, loading, long_chats, records, shaping, speed, targets
+from benchmarks.suites import (
+    families,
+    growth,
+    images,
+    latency,
+    loading,
+    long_chats,
+    real_work,
+    records,
+    shaping,
+    sources,
+    speed,
+)
 
 SUITES = {
     suite.__name__: suite
     for suite in (
-        *(targets.targets, targets.encoders, shaping.shaping),
-        *(long_chats.long_chats, records.huge_record, records.rejects),
+        *(real_work.real_work, real_work.beside),
+        *(families.families, families.encoders, shaping.shaping, sources.sources),
+        *(long_chats.long_chats, records.huge_record, records.rejects, images.images),
         *(speed.speed, speed.rivals, speed.small),
-        *(growth.scaling, growth.refresh, latency.start, latency.planning, loading.loading),
+        *(growth.scaling, growth.refresh, growth.units),
+        *(latency.start, latency.planning, loading.loading),
     )
 }
+# These stage their own tokenizers.
+_SELF_WARMING = {"units", "real_work", "beside", "images"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("text", type=Path, help="A folder of real text: JSON, JSONL or .txt files.")
+    parser.add_argument("text", type=Path, help="The folder of real text records.")
+    parser.add_argument("samples", type=Path, help="The folder of real agent traces and images.")
+    parser.add_argument("--beside", type=Path, help="Another checkout, for the suite `beside`.")
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--scale", type=float, default=1.0, help="Multiplies every input's size.")
@@ -34,10 +52,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = (arguments.keep or Path(temporary)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        bench = Bench(folder, sentences, arguments.scale, arguments.workloads)
+        bench = Bench(
+            folder,
+            sentences,
+            arguments.scale,
+            arguments.workloads,
+            arguments.text,
+            arguments.samples,
+            arguments.beside and arguments.beside.resolve(),
+        )
         _compile_as_pip_would()
         # No contender should pay for the first download, or for staging a tokenizer.
-        for workload in bench.workloads:
+        for workload in bench.workloads if set(arguments.suites) - _SELF_WARMING else ():
             bench.tokenloom(workload, bench.input(workload, 0.1 / bench.scale), bench.fresh())
         for name in arguments.suites:
             SUITES[name](bench)

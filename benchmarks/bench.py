@@ -10,9 +10,10 @@ from typing import Any
 
 from benchmarks.corpus import EVERY_WORKLOAD, write_input
 from benchmarks.measuring import Cost, measure
+from tokenloom.pipeline.runners.cores import usable_cores
 
 TOKENLOOM = (sys.executable, "-m", "tokenloom")
-CORES = len(os.sched_getaffinity(0))
+CORES = usable_cores()
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Bench:
     # Every size is multiplied by this.
     scale: float
     workloads: list[str]
+    # The folders of real files.
+    data: Path
+    samples: Path
+    other_checkout: Path | None
 
     def input(self, workload: str, megabytes: float, seed: int = 0) -> Path:
         workload = _same_records(workload)

@@ -37,7 +37,11 @@ def measure(*command: object) -> Cost:
 
 
 def median(times: int, run: Callable[[], Cost]) -> Cost:
-    return sorted((run() for _ in range(times)), key=lambda cost: cost.seconds)[times // 2]
+    return median_of([run() for _ in range(times)])
+
+
+def median_of(costs: list[Cost]) -> Cost:
+    return sorted(costs, key=lambda cost: cost.seconds)[len(costs) // 2]
 
 
 def _main(command: list[str]) -> int:

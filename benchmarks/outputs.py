@@ -1,7 +1,6 @@
 """Checksums of what each contender wrote, to show that all of them did the same work."""
 
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,23 +19,16 @@ def files_of(output: Path) -> list[Path]:
     )
 
 
-def count_rows(output: Path) -> int:
-    return sum(map(len, _batches(output)))
-
-
-def checksum_of_rows(output: Path, rows: int = sys.maxsize) -> dict[str, str]:
-    """Of every column's values and row lengths, in the first `rows` rows."""
+def checksum_of_rows(output: Path) -> dict[str, str]:
+    """Of every column's values and row lengths."""
     hashes: dict[str, xxhash.xxh3_64] = {}
     for batch in _batches(output):
-        if rows <= 0:
-            break
-        for name, column in zip(batch.schema.names, batch[:rows].columns, strict=True):
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
             parts = {name: column}
             if not pa.types.is_integer(column.type):
                 parts = {name: column.flatten(), f"{name} lengths": pc.list_value_length(column)}
             for part, values in parts.items():
                 hashes.setdefault(part, xxhash.xxh3_64()).update(_int32(values))
-        rows -= len(batch)
     return {name: value.hexdigest() for name, value in hashes.items()}
 
 

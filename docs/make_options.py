@@ -5,8 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tokenloom.pipeline.cli.arguments import choices_of
-from tokenloom.pipeline.options.recipe import Gates, Recipe, Source, declarations, flag_of
+from tokenloom.pipeline.options.recipe import (
+    Gates,
+    Recipe,
+    Source,
+    choices_of,
+    declarations,
+    flag_of,
+)
 
 PAGE = Path(__file__).with_name("options.md")
 _OPENING = """\
@@ -20,13 +26,21 @@ recipe is. Flags of Beam, such as `--runner`, pass through; see [runners](runnin
 """
 
 
+_IN_A_SOURCE = """\
+These options may stand in a source too. There a value wins over the recipe's, and the entries of a
+mapping or a list are added to the recipe's:
+"""
+
+
 def page() -> str:
+    shared = [name for name, declaration in declarations().items() if declaration.in_source]
     return "\n".join(
         [
             _OPENING,
             *(f"## {title}\n\n{_table(Recipe, fields)}" for title, fields in _sections().items()),
             "## Sources\n\nThe keys of each entry in `sources`.\n",
-            _table(Source, dataclasses.fields(Source)),
+            _table(Source, [it for it in dataclasses.fields(Source) if it.metadata]),
+            f"{_IN_A_SOURCE}{', '.join(f'`{name}`' for name in shared)}.\n",
             "## Gates\n\nThe keys of `gates`. Each is a limit, as a share: 0.1 is ten percent.\n",
             _table(Gates, dataclasses.fields(Gates)),
         ]
@@ -46,7 +60,7 @@ def _table(kind: type[Any], fields: Sequence[dataclasses.Field[Any]]) -> str:
     rows = [["Key", "Flag", "Meaning"], ["---"] * 3]
     for field in fields:
         declaration = declarations(kind)[field.name]
-        flag = " ".join(filter(None, [flag_of(field.name), declaration.metavar]))
+        flag = " ".join(filter(None, [kind is Recipe and flag_of(field.name), declaration.metavar]))
         flag = "INPUT..." if field.name == "inputs" else flag
         meaning = declaration.help
         if choices := choices_of(field.type):

@@ -7,16 +7,16 @@ A list with an entry for each input, unit or shard enters a graph only through `
 remote runner reads a long one from storage, so that the graph stays small.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tokenloom.pipeline.runners.job import JobResults
 from tokenloom.transforms.core.records import LabelledText, RawRecords, Records
 from tokenloom.transforms.core.rules import Rules
-from tokenloom.transforms.core.units import TRAIN, Input, UnitStore
 from tokenloom.transforms.encoders.staged import StagedTokenizer
-from tokenloom.transforms.readers.settings import ReadSettings
+from tokenloom.transforms.readers.settings import Readings
+from tokenloom.transforms.units import TRAIN, Input, UnitStore
 from tokenloom.transforms.writers import Format
 
 if TYPE_CHECKING:
@@ -34,9 +34,10 @@ class WorkerPlan:
     """The part of a run's plan that travels to the workers."""
 
     inputs: list[Input]
-    reading: ReadSettings
+    readings: Readings
     staged: StagedTokenizer
-    rules: Rules
+    # By source, as `readings` is.
+    rules: dict[str | None, Rules]
     format: Format
     store: UnitStore
     results: JobResults
@@ -44,37 +45,33 @@ class WorkerPlan:
 
 def tokenize(pipeline: "Pipeline", workers: int | None, *, plan: WorkerPlan) -> None:
     """The main job: files to one shard for each unit, with rejects and statistics on the side."""
-    from tokenloom.transforms.beam.read import Normalize, ReadUnits
-    from tokenloom.transforms.beam.tokenize import TokenizeUnits, merge_statistics
-    from tokenloom.transforms.beam.write import Save, WriteRejects, WriteShards
+    import apache_beam as beam
 
-    # `as_columns` keeps simple records in Arrow columns, with no Python object for each.
-    units = pipeline | ReadUnits(plan.inputs, plan.reading, workers, as_columns=True)
-    tokenized = (
-        units["raw"]
-        | Normalize(plan.reading)
-        | TokenizeUnits(plan.staged, plan.rules, plan.reading.storage)
-    )
+    from tokenloom.transforms.beam.read import LoadImages, Normalize, ReadUnits
+    from tokenloom.transforms.beam.tokenize import TokenizeUnits, merge_statistics
+    from tokenloom.transforms.beam.write import InParts, Save, WriteRejects, WriteShards
+
+    units = pipeline | ReadUnits(plan.inputs, plan.readings, workers)
+    records = units["raw"] | Normalize(plan.readings) | LoadImages(plan.readings)
+    tokenized = records["loaded"] | TokenizeUnits(plan.staged, plan.rules, plan.store.storage)
     tokenized["rejects"] | WriteRejects(plan.store)
+    made = tokenized["rows"] | WriteShards(plan.store, plan.format)
     {
-        "made": tokenized["rows"] | WriteShards(plan.store, plan.format),
-        "reused": units["reused"],
+        "made": made | InParts(plan.results.storage, plan.results.folder),
+        "reused": (units["reused"], records["reused"]) | beam.Flatten(),
         "statistics": tokenized["statistics"] | merge_statistics(),
     } | Save(plan.results.storage, plan.results.folder)
 
 
 def survey_lengths(pipeline: "Pipeline", workers: int | None, *, plan: WorkerPlan) -> None:
     """Measures every row, for a max length that is given as a percentile. It writes no shard."""
-    from tokenloom.transforms.beam.read import Normalize, ReadUnits
+    from tokenloom.transforms.beam.read import LoadImages, Normalize, ReadUnits
     from tokenloom.transforms.beam.tokenize import TokenizeUnits, merge_statistics
     from tokenloom.transforms.beam.write import Save
 
-    units = pipeline | ReadUnits(plan.inputs, plan.reading, workers, as_columns=True)
-    tokenized = (
-        units["raw"]
-        | Normalize(plan.reading)
-        | TokenizeUnits(plan.staged, plan.rules, plan.reading.storage)
-    )
+    units = pipeline | ReadUnits(plan.inputs, plan.readings, workers)
+    records = units["raw"] | Normalize(plan.readings) | LoadImages(plan.readings)
+    tokenized = records["loaded"] | TokenizeUnits(plan.staged, plan.rules, plan.store.storage)
     lengths = tokenized["statistics"] | merge_statistics()
     {"lengths": lengths} | Save(plan.results.storage, plan.results.folder)
 
@@ -90,8 +87,8 @@ def survey_labels(pipeline: "Pipeline", workers: int | None, *, plan: WorkerPlan
     def labels_of(unit: "LoadedUnit[Records]") -> set[int | str]:
         return {record.label for record in unit.content.values if isinstance(record, LabelledText)}
 
-    units = pipeline | ReadUnits(plan.inputs, plan.reading, workers)
-    labels = units["raw"] | Normalize(plan.reading) | step(labels_of) | beam.Distinct()
+    units = pipeline | ReadUnits(plan.inputs, plan.readings, workers)
+    labels = units["raw"] | Normalize(plan.readings) | step(labels_of) | beam.Distinct()
     {"labels": labels} | Save(plan.results.storage, plan.results.folder)
 
 
@@ -100,7 +97,7 @@ def write_sidecars(
     workers: int | None,
     *,
     inputs: list[Input],
-    reading: ReadSettings,
+    readings: Readings,
     writer: "SidecarWriter",
 ) -> None:
     """Reads the input again, without tokenizing it, for the postprocess steps that need text.
@@ -112,16 +109,16 @@ def write_sidecars(
     from tokenloom.transforms.beam.steps import step
 
     def write(unit: "LoadedUnit[RawRecords]") -> None:
-        writer.write(unit.id.key, unit.content, unit.input, reading.task)
+        writer.write(unit.id.key, unit.content, unit.input, readings[unit.input.source])
 
-    (pipeline | ReadUnits(inputs, reading, workers))["raw"] | "Write sidecars" >> step(write)
+    (pipeline | ReadUnits(inputs, readings, workers))["raw"] | "Write sidecars" >> step(write)
 
 
 def select_rows(
     pipeline: "Pipeline",
     workers: int | None,
     *,
-    units: "list[StoredUnit]",
+    units: "Sequence[StoredUnit]",
     settings: "PostprocessSettings",
     results: JobResults,
 ) -> None:
@@ -132,7 +129,7 @@ def select_rows(
     from tokenloom.transforms.beam.selection import SelectRows
     from tokenloom.transforms.beam.steps import step
     from tokenloom.transforms.beam.tokenize import merge_statistics
-    from tokenloom.transforms.beam.write import Save
+    from tokenloom.transforms.beam.write import InParts, Save
     from tokenloom.transforms.postprocess.sidecars.carry import value_types
 
     stored = pipeline | beam.Create(units)
@@ -141,10 +138,11 @@ def select_rows(
     else:
         filtered = stored | beam.Map(lambda unit: (unit, []))
     found = filtered | SelectRows(settings)
+    found["selections"] |= InParts(results.storage, results.folder)
     found["selected"] = found.pop("statistics") | merge_statistics()
-    if carried := settings.sidecars.carried:
+    if settings.sidecars.carried:
         # A column of --carry gets the one type that holds its field's values in every unit.
-        types = stored | "Value types" >> step(lambda it: value_types(settings.stored(it, carried)))
+        types = stored | "Value types" >> step(lambda it: value_types(settings.carried(it)))
         found["value_types"] = types | beam.Distinct()
     found | Save(results.storage, results.folder)
 
@@ -153,7 +151,7 @@ def reshard(
     pipeline: "Pipeline",
     workers: int | None,
     *,
-    assignments: "list[Assignment]",
+    assignments: "Sequence[Assignment]",
     builder: "ShardBuilder",
     results: JobResults,
 ) -> None:
@@ -168,7 +166,7 @@ def reshard(
         table_step,
     )
     from tokenloom.transforms.beam.steps import step
-    from tokenloom.transforms.beam.write import Save
+    from tokenloom.transforms.beam.write import InParts, Save
 
     exchange, shards = builder.settings.exchange("rows"), builder.shard_count
     # Unshuffled, an assignment goes only to the few shards that it lies in.
@@ -187,6 +185,7 @@ def reshard(
         | Send(exchange, shards, hops)
         | Receive(exchange)
         | "Write" >> step(write)
+        | InParts(results.storage, results.folder)
     )
     {"shards": written} | Save(results.storage, results.folder)
 
@@ -195,7 +194,7 @@ def find_shared_prompts(
     pipeline: "Pipeline",
     workers: int | None,
     *,
-    units: "list[StoredUnit]",
+    units: "Sequence[StoredUnit]",
     settings: "PostprocessSettings",
     selected: bool,
     results: JobResults,
@@ -211,23 +210,26 @@ def find_shared_prompts(
 
 
 def _filters(
-    stored: "PCollection", units: "list[StoredUnit]", settings: "PostprocessSettings"
+    stored: "PCollection", units: "Sequence[StoredUnit]", settings: "PostprocessSettings"
 ) -> Iterator["PCollection"]:
     """For each filter that is asked for, `(unit number, URL of its drops)`. They see only train."""
     import apache_beam as beam
 
     from tokenloom.transforms.beam.dedup import FindDuplicates, FindNearDuplicates
 
-    if not (settings.sidecars.overlaps or settings.dedup or settings.near_dedup):
-        return
-    train = stored | "Train" >> beam.Filter(lambda unit: unit.split == TRAIN)
+    def train_of(sources: Container[str | None], step: str) -> "PCollection":
+        is_wanted = beam.Filter(lambda unit: unit.split == TRAIN and unit.source in sources)
+        return stored | f"Units for {step}" >> is_wanted
+
     size = len(units), sum(unit.records for unit in units)
     if overlaps := settings.sidecars.overlaps:
         # `write_sidecars` has found the records that overlap the evaluation set.
+        train = train_of({unit.source for unit in units}, "overlaps")
         yield train | "Decontaminate" >> beam.Map(
             lambda unit: (unit.number, settings.store.url(unit.key, overlaps))
         )
-    if settings.dedup:
-        yield train | FindDuplicates(settings, *size)
-    if settings.near_dedup:
+    if settings.dedup_sources:
+        yield train_of(settings.dedup_sources, "duplicates") | FindDuplicates(settings, *size)
+    if settings.near_dedup_sources:
+        train = train_of(settings.near_dedup_sources, "near duplicates")
         yield train | FindNearDuplicates(settings, *size)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from typing import TypeVar
+
+from tokenloom.pipeline.spilled import batched
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -16,7 +17,6 @@ def in_parallel(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
 
 def streamed(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """The results in order, with only a few of them held at a time."""
-    remaining = iter(items)
     with ThreadPoolExecutor(_THREADS) as pool:
-        while batch := list(islice(remaining, 4 * _THREADS)):
+        for batch in batched(items, 4 * _THREADS):
             yield from pool.map(function, batch)

@@ -18,6 +18,10 @@ class Result:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     seconds: float
+    # Nothing was written, and `stats` are those of a sample.
+    dry_run: bool = False
 
     def __repr__(self) -> str:
+        if self.dry_run:
+            return f"<tokenloom.Result: a dry run for {self.output}>"
         return f"<tokenloom.Result: {self.stats['rows_written']:,} rows in {self.output}>"

@@ -1,6 +1,7 @@
 """The driver: one run, from its inputs to a published output."""
 
 from contextlib import closing
+from typing import Any
 
 import msgspec
 
@@ -8,14 +9,14 @@ from tokenloom.pipeline.notices.collect import with_notices
 from tokenloom.pipeline.notices.of_output import stored_notices
 from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.output.folder import Output
-from tokenloom.pipeline.output.gates import check_gates
-from tokenloom.pipeline.output.manifest import to_json
-from tokenloom.pipeline.output.publishing import publish, up_to_date
-from tokenloom.pipeline.output.retention import clean_up
+from tokenloom.pipeline.output.manifest import Manifest, to_json
 from tokenloom.pipeline.output.workspace import Workspace
 from tokenloom.pipeline.plan.inputs import Inputs
 from tokenloom.pipeline.plan.plan import make_plan
 from tokenloom.pipeline.plan.surveys import survey
+from tokenloom.pipeline.publish.gates import check_gates
+from tokenloom.pipeline.publish.publishing import publish, up_to_date
+from tokenloom.pipeline.publish.retention import clean_up
 from tokenloom.pipeline.result import Result
 from tokenloom.pipeline.runners.job import Runner
 from tokenloom.pipeline.stages.postprocess import postprocess
@@ -51,7 +52,7 @@ def _result(output: Output, units: TokenizedUnits, changed: bool, later: list[No
     notices = [*(it for it in stored if changed or it.code not in _OF_ONE_RUN), *later]
     return Result(
         output=redact(output.folder),
-        manifest=msgspec.json.decode(to_json(output.manifest)),
+        manifest=_as_dict(output.manifest),
         stats=msgspec.json.decode(to_json(stats)),
         changed=changed,
         units=len(units.units),
@@ -60,3 +61,9 @@ def _result(output: Output, units: TokenizedUnits, changed: bool, later: list[No
         warnings=tuple(it.message for it in notices if it.level == "warning"),
         seconds=0.0,
     )
+
+
+def _as_dict(manifest: Manifest) -> dict[str, Any]:
+    """What its JSON decodes to. The long lists share their strings with `manifest`."""
+    head = msgspec.json.decode(to_json(msgspec.structs.replace(manifest, shards=[], files={})))
+    return {**head, "shards": msgspec.to_builtins(manifest.shards), "files": manifest.files}

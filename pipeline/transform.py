@@ -1,31 +1,26 @@
 """`tokenloom.Tokenize`: the same rules as `run`, as a step in a user's own pipeline."""
 
 import zlib
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
 import msgspec
 
+from tokenloom.pipeline.options.declaration import Scope
 from tokenloom.pipeline.options.loading import load_recipe, percentile_of
-from tokenloom.pipeline.options.recipe import Source
+from tokenloom.pipeline.options.recipe import declarations
 from tokenloom.pipeline.output.draft import stats_of
 from tokenloom.pipeline.output.manifest import to_json
-from tokenloom.pipeline.plan.rules import resolve_rules, resolve_tokenizer
+from tokenloom.pipeline.plan.inputs import Inputs
+from tokenloom.pipeline.plan.plan import plan_records
 from tokenloom.pipeline.plan.shaping import shaping_of
+from tokenloom.pipeline.plan.template import traits_of
+from tokenloom.pipeline.plan.tokenizer.in_memory import with_saved_tokenizer
 from tokenloom.transforms.beam.tokenize import MergeStatistics
 from tokenloom.transforms.beam.tokenize_dicts import TokenizeDicts
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.storage import Storage, join
-
-# The options that concern one record. The others are about files, or about work across rows.
-_OPTIONS = (
-    *("tokenizer", "task", "column", "label_names", "max_length", "max_prompt_length"),
-    *("truncation_mode", "overflow", "train_on", "special_tokens", "compat", "chat_template"),
-    *("template_arguments", "date", "eos_token", "revision", "trust_remote_code", "encoder"),
-    *("map", "where", "set", "ignore_field", "system", "prompt_format", "pairs", "min_margin"),
-    *("add_token", "carry", "storage_options"),
-)
 
 
 class Tokenize(beam.PTransform):
@@ -36,18 +31,24 @@ class Tokenize(beam.PTransform):
     each window.
     """
 
-    def __init__(self, tokenizer: str | Path, **options: Any) -> None:
+    def __init__(self, tokenizer: Any, **options: Any) -> None:
         super().__init__()
-        recipe = load_recipe(None, {"tokenizer": tokenizer, **options})
-        if unfit := sorted(set(options) - set(_OPTIONS)):
+        recipe = load_recipe(None, with_saved_tokenizer({"tokenizer": tokenizer, **options}))
+        scopes = {name: declarations()[name].scope for name in options}
+        if unfit := sorted(it for it in scopes if scopes[it] in (Scope.RUN, Scope.SOURCE)):
             raise UsageError(f"Tokenize works record by record. Use tokenloom.run for {unfit[0]}.")
         if percentile_of(recipe.max_length):
             raise UsageError("Give Tokenize a max_length in tokens: a percentile takes two passes.")
         storage = Storage(recipe.storage_options)
-        staged = resolve_tokenizer(recipe, storage)
-        self._rules = resolve_rules(recipe, recipe.task, staged)
+        plan = plan_records(recipe, Inputs([], [], []), storage)
+        staged, self._rules = plan.staged, plan.source_rules[None]
+        if staged.processor and not (staged.processor.family or staged.processor.fault):
+            fault = f"Tokenize cannot give its workers {staged.processor.name}. Use tokenloom.run."
+            processor = msgspec.structs.replace(staged.processor, fault=fault)
+            staged = msgspec.structs.replace(staged, processor=processor)
         backend = zlib.compress(storage.read(join(staged.folder, "tokenizer.json")))
-        shaping = shaping_of(recipe, Source(), storage)
+        traits = traits_of(recipe, recipe.task, staged)
+        shaping = replace(shaping_of(recipe, storage), template=traits)
         self._tokenize = TokenizeDicts(
             staged, backend, self._rules, recipe.column, shaping, recipe.carry
         )

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,23 +12,38 @@ from tokenloom.pipeline import api
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+# With torch, transformers and Beam loaded, the default rate of collection costs a tenth.
+gc.set_threshold(50_000, 10, 10)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+SLOW_FIXTURES = {"data", "samples", "bucket", "gs_port", "s3_port"}
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"data", "bucket", "gs_port", "s3_port"} & set(getattr(item, "fixturenames", ())):
+        if SLOW_FIXTURES & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.slow)
+
+
+def folder_named_by(variable):
+    folder = os.environ.get(variable)
+    if not folder or not Path(folder).is_dir():
+        pytest.skip(f"{variable} does not name a folder of real files")
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")
 def data():
-    """The folder of real public files, which are not ours to commit."""
-    folder = os.environ.get("TOKENLOOM_TEST_DATA")
-    if not folder or not Path(folder).is_dir():
-        pytest.skip("TOKENLOOM_TEST_DATA does not name the folder of real files")
-    return Path(folder)
+    """The folder of real public text records, which are not ours to commit."""
+    return folder_named_by("TOKENLOOM_TEST_DATA")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of real public agent traces and images, which are not ours to commit."""
+    return folder_named_by("TOKENLOOM_TEST_SAMPLES")
 
 
 class InThisProcess:

@@ -26,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, self.path))
         self.server.answer(self)
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = handle_any
+    do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = handle_any
 
     def reply(self, status, body=b"", headers=None):
         self.send_response_only(status)

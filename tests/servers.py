@@ -27,12 +27,10 @@ def tool(name):
     return found or pytest.skip(f"{name} is not installed; run .ci/install-servers")
 
 
-def cloud_python():
-    """An interpreter that also has Google's client libraries."""
-    python = TOOLS / "cloud/bin/python"
-    return (
-        python if python.exists() else pytest.skip("run .ci/install-servers for Beam's GCP extra")
-    )
+def python_of(environment):
+    """The interpreter of "cloud", which adds Google's client libraries, or of "transformers-4"."""
+    python = TOOLS / environment / "bin/python"
+    return python if python.exists() else pytest.skip(f"run .ci/install-servers for {environment}")
 
 
 def run_offline(*command, **environment):

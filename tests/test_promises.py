@@ -1,6 +1,5 @@
 """What was released keeps working. The lists here may grow, and nothing may leave them."""
 
-import dataclasses
 import inspect
 import json
 import shutil
@@ -11,8 +10,8 @@ import pytest
 import tokenloom
 from tests.pipeline.running import rows_by_glob, write_jsonl
 from tokenloom.pipeline.cli import main
-from tokenloom.pipeline.cli.arguments import build_parsers, choices_of
-from tokenloom.pipeline.options.recipe import Gates, Recipe, Source
+from tokenloom.pipeline.cli.arguments import build_parsers
+from tokenloom.pipeline.options.recipe import Gates, Recipe, Source, choices_of, keys_of
 from tokenloom.transforms.core.choices import Role
 from tokenloom.transforms.core.rejects import Reason
 
@@ -42,7 +41,7 @@ def public_names():
     for command, parser in build_parsers()[1].items():
         yield from (f"tokenloom {command} {flag}" for flag in parser._option_string_actions)
     for kind in (Recipe, Source, Gates):
-        for field in dataclasses.fields(kind):
+        for field in keys_of(kind).values():
             key = f"{kind.__name__.lower()} {field.name}"
             yield from (key, *(f"{key}={choice}" for choice in choices_of(field.type)))
     yield from (f"role {role}" for role in Role)
@@ -70,3 +69,38 @@ def test_an_output_of_format_version_1_opens(format, tmp_path, capsys):
     source = write_jsonl(tmp_path / "in.jsonl", [{"prompt": "say one:", "completion": " one"}])
     tokenloom.run(source, tokenizer=FIXTURES / "format-1" / format / "tokenizer", output=folder)
     assert [row["labels"] for row in rows_by_glob(Path(folder))] == LABELS[:1]
+
+
+def test_a_folder_of_versions_of_release_0_2_opens_and_can_be_refreshed(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "release-0.2", tmp_path / "copy"))
+    first, second = sorted(str(path) for path in Path("nightly").glob("2*"))
+
+    def labels():
+        rows = tokenloom.torch.TokenDataset("nightly", cache_dir=tmp_path / "cache")
+        return [rows[number]["labels"].tolist() for number in range(len(rows))]
+
+    def answer(*arguments):
+        assert main([*arguments, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    assert labels() == LABELS
+    assert answer("stats", "nightly")["rejected"] == {"duplicate": 1, "empty_answer": 1}
+    assert answer("verify", "nightly")["problems"] == []
+    assert len(answer("preview", "nightly")["rows"]) == 2
+    (record,) = answer("trace", "nightly", "--row", "1")["records"]
+    assert (Path(record["file"]).name, record["line"]) == ("b.jsonl", 2)
+    assert "two three" in json.dumps(answer("diff", first, second))
+    answer("rollback", "nightly")
+    assert labels() == LABELS[:1]
+
+    Path("a.jsonl").write_text("")
+    assert tokenloom.refresh("recipe.yaml").changed
+    assert labels() == LABELS
+
+
+if __name__ == "__main__":
+    pinned = FIXTURES / "public-names.txt"
+    names = {*pinned.read_text().splitlines(), *public_names()}
+    pinned.write_text("".join(f"{name}\n" for name in sorted(names)))

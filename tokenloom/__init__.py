@@ -10,13 +10,19 @@ from typing import TYPE_CHECKING, Any
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 
 if TYPE_CHECKING:
-    from tokenloom.pipeline.api import refresh, run
+    from tokenloom.pipeline.api import preview, refresh, run
     from tokenloom.pipeline.result import Result
     from tokenloom.pipeline.transform import Tokenize
 
-__all__ = ["Result", "Tokenize", "TokenloomError", "UsageError", "refresh", "run"]
+__all__ = ["Result", "Tokenize", "TokenloomError", "UsageError", "preview", "refresh", "run"]
 
-_HOMES = {"Result": "result", "Tokenize": "transform", "refresh": "api", "run": "api"}
+_HOMES = {
+    "Result": "result",
+    "Tokenize": "transform",
+    "preview": "api",
+    "refresh": "api",
+    "run": "api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,13 +1,11 @@
 """The usual way, written for speed: `datasets.map`, batched, on every core, with typed columns.
 
 Arguments: WORKLOAD INPUT OUTPUT MAX_LENGTH PROCESSES. The rows stay in the cache files of the map.
-Prints the seconds that it took once the imports and the tokenizer were loaded.
 """
 
 import json
 import os
 import sys
-import time
 from pathlib import Path
 
 import datasets
@@ -114,7 +112,6 @@ def unigram(batch):
 
 sentencepiece = completion
 
-started = time.perf_counter()
 datasets.disable_progress_bars()
 raw = datasets.load_dataset("json", data_files=source, split="train", cache_dir=output)
 done = raw.map(
@@ -124,4 +121,3 @@ done = raw.map(
     remove_columns=raw.column_names,
 )
 Path(output, "files.json").write_text(json.dumps([file["filename"] for file in done.cache_files]))
-print(time.perf_counter() - started)

@@ -5,13 +5,23 @@ import itertools
 import json
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.bench import Bench, megabytes, print_header, print_row
-from benchmarks.measuring import Cost, median
+from benchmarks.corpus import EVERY_WORKLOAD
+from benchmarks.measuring import Cost, measure, median
 
 _WORKLOAD = "completion"
+_TINY_UNIT = 1024
+_DRIVER = f"""
+import resource, sys, tokenloom
+source, output, tokenizer = sys.argv[1:]
+options = dict(output=output, tokenizer=tokenizer, unit_size={_TINY_UNIT}, encoder="reference")
+print(tokenloom.refresh(inputs=source, **options).units)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
 
 
 def scaling(bench: Bench) -> None:
@@ -88,6 +98,28 @@ def refresh(bench: Bench) -> None:
             f"{cost.cpu_seconds:.1f}",
             f"{cost.cpu_seconds / full.cpu_seconds:.0%}",
         )
+
+
+def units(bench: Bench) -> None:
+    """The driver's own memory for units of one record each, and what 600,000 would take."""
+    counts = [int(count * bench.scale) for count in (10_000, 100_000)]
+    print_header("The driver's MB", "Refresh", *(f"{it:,} units" for it in counts), "For 600,000")
+    peaks: dict[str, list[float]] = {"first": [], "one unit added": []}
+    for count in counts:
+        source, out = bench.folder / "tiny.jsonl", bench.fresh()
+        for added, found in enumerate(peaks.values()):
+            with source.open("w") as file:
+                for number in range(count + added):
+                    record = {"prompt": f"{number} and 1?", "completion": f" {number + 1}"}
+                    print(json.dumps(record).ljust(_TINY_UNIT), file=file)
+            tokenizer = EVERY_WORKLOAD[_WORKLOAD].tokenizer
+            printed = measure(sys.executable, "-c", _DRIVER, source, out, tokenizer).printed
+            made, kilobytes = map(int, printed.split())
+            assert made == count + added, made
+            found.append(kilobytes / 1024)
+    for name, (few, many) in peaks.items():
+        estimate = many + (many - few) / (counts[1] - counts[0]) * (600_000 - counts[1])
+        print_row(name, *(f"{it:,.0f}" for it in (few, many, estimate)))
 
 
 def _as_gzip(source: Path, stem: Path) -> Path:

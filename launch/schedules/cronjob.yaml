@@ -26,7 +26,7 @@ spec:
           serviceAccountName: tokenloom
           containers:
             - name: refresh
-              image: registry.example.com/tokenloom:0.2.0
+              image: registry.example.com/tokenloom:0.3.0
               command: [tokenloom]
               # --workers, because a pod sees all of its node's cores.
               args: [refresh, "gs://my-bucket/recipe.yaml", --json, --workers, "4"]

@@ -33,7 +33,7 @@ def _run_command(line: list[str]) -> int:
     except BrokenPipeError:
         # The reader has left, as `head` does.
         discard_standard_output()
-        # A verdict that was not heard out must not pass for a good one.
+        # `verify` fails then, since it may not have printed all its problems.
         return int(line[:1] == ["verify"])
     except KeyboardInterrupt:
         return _fail("Interrupted. Run it again to go on from the finished units.", 1, line)
@@ -62,14 +62,29 @@ def _parse(line: list[str]) -> argparse.Namespace:
     beams: list[str] = []
     ours = list(command._option_string_actions)
     if any(word.startswith("--") and word.partition("=")[0] not in ours for word in words):
-        from tokenloom.pipeline.options.beam_flags import separate
+        from tokenloom.pipeline.runners.beam_flags import separate
 
         words, beams = separate(words, ours)
     arguments = command.parse_intermixed_args(words)
     if beams and arguments.module not in ("run", "doctor"):
         command.error(f"{beams[0].partition('=')[0]} is an option of Beam, which this does not use")
     arguments.beam_options = beams
+    _take_recipe(arguments, command)
     return arguments
+
+
+def _take_recipe(arguments: argparse.Namespace, command: argparse.ArgumentParser) -> None:
+    """Moves a recipe that stands alone, as in `tokenloom run mix.yaml`, to `--recipe`."""
+    inputs = getattr(arguments, "inputs", None) or []
+    files = [name for name in inputs if name.lower().endswith((".yaml", ".yml"))]
+    if files:
+        arguments.inputs = [name for name in inputs if name not in files]
+    files += filter(None, (getattr(arguments, name, None) for name in ("recipe_file", "recipe")))
+    if len(files) > 1:
+        command.error(f"give one recipe, not both {files[0]} and {files[1]}")
+    if not files and arguments.command == "refresh":
+        command.error("name a recipe, as in tokenloom refresh nightly.yaml")
+    arguments.recipe = files[0] if files else None
 
 
 def _recipe_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -89,5 +104,6 @@ def _fail(message: str, status: int, line: list[str]) -> int:
 
 
 def discard_standard_output() -> None:
-    """For use after a failed write. Python would flush again at exit, and change the status."""
+    """Sends standard output to the null device after a failed write. Python would flush it again at
+    exit, and change the status."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

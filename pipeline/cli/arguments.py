@@ -2,8 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Collection
-from enum import Enum
-from typing import Any, NoReturn, get_args, get_origin
+from typing import Any, NoReturn, get_origin
 
 from tokenloom.transforms.core.errors import UsageError
 
@@ -15,11 +14,8 @@ examples:
       --tokenizer ./model --output out/faq
   tokenloom run 'gs://my-bucket/rated/*.parquet' --where 'score >= 4' --dedup --pack \\
       --tokenizer ./model --output gs://my-bucket/tokens
-  tokenloom run --recipe recipe.yaml
+  tokenloom run recipe.yaml
 """
-_OF_A_TOKENIZER = (
-    *("tokenizer", "chat_template", "eos_token", "add_token", "revision", "trust_remote_code"),
-)
 
 
 class Parser(argparse.ArgumentParser):
@@ -66,7 +62,7 @@ def build_parsers(
 
     command("run", "run", _run, "Tokenize files into shards.")
     command("refresh", "run", _refresh, "Make a new dated version, if anything changed.")
-    command("preview", "preview", _preview, "Show an input's or output's first rows, by token.")
+    command("preview", "preview", _preview, "Show rows of an input or an output, by token.")
     command("stats", "stats", _stats, "Show an output's lengths and counts, or compare two.")
     command("verify", "verify", _verify, "Check that an output is whole, and made for a model.")
     command("doctor", "doctor", _doctor, "Check that a run could start, before a job is paid for.")
@@ -74,13 +70,13 @@ def build_parsers(
     command("rollback", "operate", _rollback, "Point LATEST back at an earlier version.")
     command("pin", "operate", _pin, "Keep a version, whatever --keep says.")
     command("diff", "operate", _diff, "Show the records that two outputs do not share.")
-    command("trace", "operate", _trace, "Show the file and line that a row came from.")
+    command("trace", "operate", _trace, "Show the records in a row, or the rows of a record.")
     command("purge", "operate", _purge, "Remove all that the current version does not need.")
     return parser, dict(commands.choices)
 
 
 def _run(parser: Parser) -> None:
-    parser.usage = "%(prog)s INPUT... --tokenizer NAME_OR_PATH --output DIR [options]"
+    parser.usage = "%(prog)s (INPUT... --tokenizer NAME_OR_PATH --output DIR | RECIPE) [options]"
     parser.epilog = f"{_BEAM}\n\n{_EXAMPLES}"
     _add_recipe_options(parser, without={"keep"})
 
@@ -93,8 +89,8 @@ def _doctor(parser: Parser) -> None:
 def _refresh(parser: Parser) -> None:
     parser.usage = "%(prog)s RECIPE [options]"
     parser.epilog = _BEAM
-    parser.add_argument("recipe", metavar="RECIPE", help="A YAML file of options.")
-    _add_recipe_options(parser, without={"inputs", "recipe"})
+    parser.add_argument("recipe_file", metavar="RECIPE", nargs="?", help="A YAML file of options.")
+    _add_recipe_options(parser, without={"inputs"})
 
 
 def _preview(parser: Parser) -> None:
@@ -107,6 +103,12 @@ def _preview(parser: Parser) -> None:
         help="A Hub name, a folder or a tokenizer.json. Repeat it to compare several.",
     )
     parser.add_argument("--rows", type=int, default=3, metavar="N", help="How many. Default: 3.")
+    parser.add_argument("--source", metavar="NAME", help="Only rows of this source, or this file.")
+    help = "The row of an output with this index, from 0, in train or in --split NAME."
+    parser.add_argument("--row", type=int, metavar="N", help=help)
+    parser.add_argument("--cut", action="store_true", help="Only rows that were cut.")
+    help = "Only rows that hold this text, whatever its case and spacing."
+    parser.add_argument("--grep", metavar="TEXT", help=help)
     parser.add_argument(
         "--ids", action="store_true", help="List each token's id, string and character offsets."
     )
@@ -120,8 +122,12 @@ def _stats(parser: Parser) -> None:
 
 
 def _verify(parser: Parser) -> None:
+    from tokenloom.pipeline.options.declaration import Scope
+    from tokenloom.pipeline.options.recipe import declarations
+
     parser.add_argument("folder", metavar="DIR", help="A finished output.")
-    _add_recipe_options(parser, without={"recipe"}, only=_OF_A_TOKENIZER)
+    others = {name for name, it in declarations().items() if it.scope is not Scope.TOKENIZER}
+    _add_recipe_options(parser, without={"recipe", *others})
 
 
 def _folder(parser: Parser, metavar: str = "DIR") -> None:
@@ -145,12 +151,18 @@ def _pin(parser: Parser) -> None:
 def _diff(parser: Parser) -> None:
     _folder(parser, "DIR_A")
     parser.add_argument("other", metavar="DIR_B", help="The later output or version.")
+    help = "How many added and removed records to show. Default: 5 of each."
+    parser.add_argument("--examples", type=int, default=5, metavar="N", help=help)
 
 
 def _trace(parser: Parser) -> None:
     _folder(parser)
-    parser.add_argument("--row", type=int, required=True, metavar="N", help="Its index, from 0.")
-    parser.add_argument("--split", default="train", metavar="NAME", help="Default: train.")
+    parser.add_argument("--row", type=int, metavar="N", help="A row's index, from 0.")
+    parser.add_argument(
+        "--split", default="train", metavar="NAME", help="Of --row. Default: train."
+    )
+    parser.add_argument("--file", help="Instead of --row: an input, or the end of its path.")
+    parser.add_argument("--line", type=int, metavar="N", help="A record's line in --file.")
 
 
 def _purge(parser: Parser) -> None:
@@ -159,19 +171,17 @@ def _purge(parser: Parser) -> None:
     parser.add_argument("--keep-pinned", action="store_true", help=help)
 
 
-def _add_recipe_options(
-    parser: Parser, without: Collection[str] = (), only: Collection[str] = ()
-) -> None:
+def _add_recipe_options(parser: Parser, without: Collection[str] = ()) -> None:
     import dataclasses
 
-    from tokenloom.pipeline.options.recipe import Recipe, declarations, flag_of
+    from tokenloom.pipeline.options.recipe import Recipe, choices_of, declarations, flag_of
 
     group = parser.add_argument_group()
     for field in dataclasses.fields(Recipe):
         declaration = declarations()[field.name]
         if declaration.section:
             group = parser.add_argument_group(declaration.section)
-        if not declaration.flag or field.name in without or (only and field.name not in only):
+        if not declaration.flag or field.name in without:
             continue
         settings: dict[str, Any] = {"help": declaration.help, "default": None}
         if field.name == "inputs":
@@ -189,8 +199,3 @@ def _add_recipe_options(
     if "recipe" not in without:
         help = "Any of these options, and some more, in YAML. A flag wins over it."
         group.add_argument("--recipe", metavar="FILE", help=help)
-
-
-def choices_of(kind: Any) -> list[str]:
-    enums = [it for it in (kind, *get_args(kind)) if isinstance(it, type) and issubclass(it, Enum)]
-    return [member.value for enum in enums[:1] for member in enum if get_origin(kind) is not dict]

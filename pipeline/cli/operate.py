@@ -10,14 +10,16 @@ import msgspec
 from tokenloom.pipeline.operate import history
 from tokenloom.pipeline.operate.diff import DiffExample, diff
 from tokenloom.pipeline.operate.purge import purge
-from tokenloom.pipeline.operate.trace import trace
+from tokenloom.pipeline.operate.trace import trace, trace_line
 from tokenloom.pipeline.options.loading import load_recipe
 from tokenloom.pipeline.output.folder import Output
-from tokenloom.pipeline.report.terminal import Line, counted, listed, open_console, table
+from tokenloom.pipeline.terminal import Line, counted, listed, open_console, table
+from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.storage import Storage
 
 # What a command found: the value for --json, and the text for people.
 Answer = tuple[object, str]
+_MOST_LISTED = 20
 
 
 def main(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
@@ -52,20 +54,44 @@ def _pin(arguments: argparse.Namespace, storage: Storage) -> Answer:
 
 
 def _diff(arguments: argparse.Namespace, storage: Storage) -> Answer:
-    found = diff(Output.open(arguments.folder, storage), Output.open(arguments.other, storage))
+    if arguments.examples < 0:
+        raise UsageError(f"--examples must be 0 or more, not {arguments.examples}.")
+    outputs = (Output.open(folder, storage) for folder in (arguments.folder, arguments.other))
+    found = diff(next(outputs), next(outputs), arguments.examples)
     lines = [("First", found.first), ("Second", found.second)]
     for name, count in ("added", found.added), ("removed", found.removed):
         lines.append((name.capitalize(), counted(count, "record")))
-        lines += [("", f"{_place_of(it)}: {it.text}") for it in found.examples[name]]
+        lines += [("", _described(example)) for example in found.examples[name]]
     lines.append(("Unchanged", counted(found.unchanged, "record")))
+    files = [
+        f"{name}: {it.added:,} added, {it.removed:,} removed" for name, it in found.files.items()
+    ]
+    lines += [("File", text) for text in files[:_MOST_LISTED]]
+    if len(files) > _MOST_LISTED:
+        lines.append(("File", f"{len(files) - _MOST_LISTED:,} more, which --json lists"))
     return found, table([*lines, *(("Note", note) for note in found.notes)])
 
 
 def _trace(arguments: argparse.Namespace, storage: Storage) -> Answer:
-    found = trace(Output.open(arguments.folder, storage), arguments.row, arguments.split)
+    given = [name for name in ("row", "file", "line") if getattr(arguments, name) is not None]
+    if given not in (["row"], ["file", "line"]):
+        raise UsageError("Give trace either --row N, or --file FILE and --line N.")
+    output = Output.open(arguments.folder, storage)
+    if given != ["row"]:
+        return _trace_line(output, arguments.file, arguments.line)
+    found = trace(output, arguments.row, arguments.split)
     lines = [("Record", f"{record.file}, line {record.line}") for record in found.records]
     heading = f"Row {found.row} of {found.split} in {found.output}"
     return found, table([("Shard", found.shard), *lines], heading)
+
+
+def _trace_line(output: Output, file: str, line: int) -> Answer:
+    found = trace_line(output, file, line)
+    rows = listed((f"{it.split} row {it.row}" for it in found.rows), _MOST_LISTED)
+    lines = [("Rows", rows or "none")]
+    if found.reason:
+        lines.append(("Rejected", f"{found.detail} ({found.reason})"))
+    return found, table(lines, f"{found.file}, line {found.line} in {found.output}")
 
 
 def _purge(arguments: argparse.Namespace, storage: Storage) -> Answer:
@@ -75,9 +101,11 @@ def _purge(arguments: argparse.Namespace, storage: Storage) -> Answer:
     return done, table([*lines, *_warned(done.warnings)], heading)
 
 
-def _place_of(example: DiffExample) -> str:
+def _described(example: DiffExample) -> str:
     row = f"{example.split} row {example.row}"
-    return f"{example.file}, line {example.line} ({row})" if example.file else row
+    place = f"{example.file}, line {example.line} ({row})" if example.file else row
+    carried = "".join(f" [{field}: {value}]" for field, value in example.carried.items())
+    return f"{place}: {example.text}{carried}"
 
 
 def _warned(warnings: list[str]) -> list[Line]:

@@ -1,7 +1,6 @@
 """`tokenloom run` and `tokenloom refresh`."""
 
 import argparse
-import dataclasses
 import json
 import sys
 from typing import Any
@@ -17,9 +16,8 @@ from tokenloom.transforms.core.errors import describe
 def main(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     recipe = load_recipe(arguments.recipe, options)
     result = run_recipe(recipe, on_standard_error(), versioned=arguments.command == "refresh")
-    summary = {"status": "published" if result.changed else "unchanged"} | dataclasses.asdict(
-        result
-    )
+    status = "dry_run" if result.dry_run else "published" if result.changed else "unchanged"
+    summary = {"status": status} | vars(result)
     try:
         print(json.dumps(summary) if arguments.json else summarize_run(result), flush=True)
     except OSError as error:

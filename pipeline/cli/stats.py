@@ -11,8 +11,8 @@ from tokenloom.pipeline.output.folder import Output
 from tokenloom.pipeline.output.manifest import OutputStats, to_json
 from tokenloom.pipeline.report.charts import Distribution, edges_for
 from tokenloom.pipeline.report.comparison import changes
-from tokenloom.pipeline.report.summary import describe_output
-from tokenloom.pipeline.report.terminal import open_console, share, table
+from tokenloom.pipeline.report.summary import describe_output, notice_lines, summary_text
+from tokenloom.pipeline.terminal import open_console, share, table
 from tokenloom.transforms.storage import redact
 
 _MOST_BARS = 20
@@ -33,11 +33,8 @@ def main(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
 
 def _describe(output: Output) -> None:
     console, manifest, stats = open_console(), output.manifest, output.stats()
-    lines = [
-        *describe_output(manifest, stats),
-        *((it.level.capitalize(), it.message) for it in stored_notices(manifest, stats)),
-    ]
-    print(table(lines), end="\n\n")
+    notices = notice_lines(stored_notices(manifest, stats), stats)
+    print(summary_text(manifest, stats, [*describe_output(manifest, stats)], notices), end="\n\n")
     console.print(_histogram(stats, draws_blocks=not console.options.ascii_only))
 
 

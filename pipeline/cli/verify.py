@@ -9,7 +9,7 @@ from tokenloom.pipeline.options.loading import load_recipe
 from tokenloom.pipeline.options.recipe import flag_of
 from tokenloom.pipeline.output.folder import Output
 from tokenloom.pipeline.plan.rules import resolve_tokenizer
-from tokenloom.pipeline.report.terminal import counted, table
+from tokenloom.pipeline.terminal import counted, table
 from tokenloom.pipeline.verify.checking import verify
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.storage import redact

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokenloom.pipeline.output.manifest import Manifest, OutputStats
-from tokenloom.pipeline.report.terminal import counted, share
+from tokenloom.pipeline.terminal import counted, share
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.notices import Notice, note, warning
 from tokenloom.transforms.core.rejects import Reason
@@ -23,8 +23,15 @@ def stored_notices(manifest: Manifest, stats: OutputStats) -> list[Notice]:
 
 
 def notices_of_output(manifest: Manifest, stats: OutputStats) -> Iterator[Notice]:
-    checks = (_notes, _cut, _unterminated, _dropped, _past_limit, _unknown, _twice, _lopsided)
-    for check in checks:
+    for check in _notes, notices_of_rows, _past_limit, _one_label:
+        yield from check(manifest, stats)
+
+
+def notices_of_rows(manifest: Manifest, stats: OutputStats) -> Iterator[Notice]:
+    """Those that count rows or records. A run gives them for each source, and for the whole."""
+    # A record is written whole, and `cut_not_applied` says so.
+    cuts = () if manifest.holds_records else (_cut, _unterminated)
+    for check in _counts, *cuts, _dropped, _unknown, _twice, _lopsided:
         yield from check(manifest, stats)
 
 
@@ -65,7 +72,10 @@ def _dropped(manifest: Manifest, stats: OutputStats) -> Iterator[Notice]:
 
 
 def _past_limit(manifest: Manifest, stats: OutputStats) -> Iterator[Notice]:
-    length, limit = manifest.recipe["max_length"], manifest.tokenizer.model_max_length
+    length, limit = (
+        max(filter(None, manifest.max_lengths.values()), default=0),
+        manifest.tokenizer.model_max_length,
+    )
     if limit and length and length > limit:
         yield warning(
             "past_model_limit",
@@ -102,6 +112,9 @@ def _lopsided(manifest: Manifest, stats: OutputStats) -> Iterator[Notice]:
             f"Chosen is the longer side in {share(stats.chosen_longer, pairs)} of the pairs, so "
             "the model may learn length instead of quality. Add pairs where the shorter one wins.",
         )
+
+
+def _one_label(manifest: Manifest, stats: OutputStats) -> Iterator[Notice]:
     if len(stats.labels) == 1 and stats.examples > 1:
         yield warning(
             "one_label",
@@ -122,6 +135,15 @@ def _notes(manifest: Manifest, stats: OutputStats) -> Iterator[Notice]:
         yield note(
             "eos_pads",
             "The tokenizer has no pad token, so EOS pads. Mask padding by position, never by id.",
+        )
+
+
+def _counts(manifest: Manifest, stats: OutputStats) -> Iterator[Notice]:
+    if stats.short_rows:
+        yield note(
+            "short_rows",
+            f"--min-length left out {counted(stats.short_rows, 'row')} of records that have longer "
+            "ones too, such as the end of a long document.",
         )
     if stats.control_strings:
         yield note(

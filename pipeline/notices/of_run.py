@@ -1,23 +1,22 @@
 """The notices whose cause only the run can see: its inputs, its tokenizer, the earlier output."""
 
+import os
 import re
 from collections.abc import Iterator
 
 from tokenloom.pipeline.output.manifest import Manifest, OutputStats
 from tokenloom.pipeline.output.workspace import Workspace
 from tokenloom.pipeline.plan.plan import Plan
-from tokenloom.pipeline.report.terminal import listed
+from tokenloom.pipeline.plan.split_names import is_held_out, purpose_of
 from tokenloom.pipeline.stages.tokenize import TokenizedUnits
-from tokenloom.transforms.chat import ChatRenderer
+from tokenloom.pipeline.terminal import listed
+from tokenloom.transforms.chat import renderer_for
 from tokenloom.transforms.core.notices import Notice, note, warning
-from tokenloom.transforms.core.units import TRAIN
 from tokenloom.transforms.encoders.loading import load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import redact
-from tokenloom.transforms.tokenize import qualify
+from tokenloom.transforms.units import TRAIN
 
-_TRAIN = re.compile(r"(.*[-_.])?train[-_.]")
-_HELD_OUT = re.compile(r"(.*[-_.])?(test|validation|val|dev|eval)[-_.]")
 _CONTROL_TAG = re.compile(r"<[|｜][^\s<>{}'\"]+[|｜]>|<\w+_of_turn>")
 
 
@@ -31,7 +30,7 @@ def notices_of_run(
     staged, earlier = plan.staged, workspace.previous
     if skipped := plan.inputs.skipped:
         yield note("skipped_files", f"Skipped, as not data: {listed(skipped, 10)}.")
-    if cause := qualify(staged, plan.rules, plan.storage, plan.sample.records).note:
+    if cause := plan.qualification().note:
         yield note("reference_encoder", cause)
     for path in workspace.edited_files():
         message = f"{path} had been changed since the last run, and was written again."
@@ -49,15 +48,7 @@ def notices_of_run(
             f'The label "{moved[0]}" has another id than in the earlier output. '
             "List label_names in the recipe to pin the ids.",
         )
-    names = {
-        redact(it.file.url).rpartition("/")[2] for it in plan.inputs.files if it.split == TRAIN
-    }
-    if (held_out := sorted(filter(_HELD_OUT.match, names))) and any(map(_TRAIN.match, names)):
-        yield warning(
-            "evaluation_file_trained",
-            f"{listed(held_out, 3)} went into the same rows as the training files. If that is an "
-            "evaluation set, narrow the input with a glob such as 'train*'.",
-        )
+    yield from _evaluation_files_trained(plan)
     if stats.templated and staged.template_spells_eos:
         yield warning(
             "eos_split",
@@ -69,6 +60,22 @@ def notices_of_run(
         yield from _never_stops(plan)
     if manifest.recipe["chat_template"]:
         yield from _unfit_template(stats, staged)
+
+
+def _evaluation_files_trained(plan: Plan) -> Iterator[Notice]:
+    """By the names of the files, and of the folders that they do not all share."""
+    asked = {name for name, source in plan.recipe.sources.items() if source.split}
+    inputs = [it for it in plan.inputs.files if it.split == TRAIN and it.source not in asked]
+    urls = [redact(it.file.url) for it in inputs]
+    shared = len(os.path.commonprefix(urls).rpartition("/")[0])  # noqa: RUF071
+    paths = [url[shared:].lstrip("/") for url in urls]
+    if (held_out := sorted(filter(is_held_out, paths))) and TRAIN in map(purpose_of, paths):
+        yield warning(
+            "evaluation_file_trained",
+            f"{listed(held_out, 3)} went into the same rows as the training files. If that is an "
+            "evaluation set, take only a folder's training files with --from-split train (in a "
+            "source, split: train), or narrow the input with a glob such as 'train*'.",
+        )
 
 
 def _unfit_template(stats: OutputStats, staged: StagedTokenizer) -> Iterator[Notice]:
@@ -88,9 +95,12 @@ def _unfit_template(stats: OutputStats, staged: StagedTokenizer) -> Iterator[Not
 
 
 def _never_stops(plan: Plan) -> Iterator[Notice]:
-    """Without a config that says otherwise, generation is taken to stop at the tokenizer's EOS."""
+    """Warns if answers end with a token at which generation does not stop.
+
+    Without a config that says otherwise, generation is taken to stop at the tokenizer's EOS.
+    """
     staged = plan.staged
-    if not (ending := ChatRenderer(staged, plan.rules).end_of_turn()):
+    if not (ending := renderer_for(staged, plan.rules).end_of_turn()):
         return
     backend = load_encoders(staged, plan.storage).reference.backend
     ids = backend.encode(ending, add_special_tokens=False).ids

@@ -1,20 +1,33 @@
 """The history of an output that `refresh` keeps: listing its versions, going back, and pinning."""
 
+import contextlib
 import datetime
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+
+import msgspec
 
 from tokenloom.pipeline.output.folder import LATEST, MANIFEST, Output
 from tokenloom.pipeline.output.manifest import to_json
 from tokenloom.pipeline.output.origins import Origins
-from tokenloom.pipeline.output.versions import MARKS, Marks, date_of, is_version, version_names
-from tokenloom.pipeline.output.workspace import OutputRoot
+from tokenloom.pipeline.output.versions import (
+    VERSIONS_FILE,
+    VersionStates,
+    date_of,
+    is_version,
+    pointers_to,
+    version_names,
+)
+from tokenloom.pipeline.output.workspace import PRIVATE, OutputRoot
 from tokenloom.pipeline.parallel import in_parallel
-from tokenloom.pipeline.report.terminal import listed
+from tokenloom.pipeline.terminal import listed
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.core.rules import LOGIC_VERSION
 from tokenloom.transforms.storage import Storage, canonical_url, join, redact
+
+# The result of a rollback, from before its commit until it is about to be reported.
+_UNREPORTED = f"{PRIVATE}/rollback.json"
 
 
 class VersionState(StrEnum):
@@ -39,23 +52,23 @@ class Version:
 @dataclass(frozen=True)
 class Rollback:
     current: str
-    # The versions that this command marked, whose input `refresh` will not publish again.
+    # The versions that this command went back over, whose input `refresh` will not publish again.
     rolled_back: list[str]
     warnings: list[str]
 
 
 def list_versions(folder: str, storage: Storage) -> list[Version]:
-    """Oldest first. It only reads, so it needs no lock."""
+    """The versions, oldest first. It only reads, so it takes no lock."""
     root = _versioned_root(folder, storage)
-    marks, current = Marks.read(root), _current(root)
+    states, current = VersionStates.read(root), _current(root)
 
     def describe(name: str) -> Version:
-        date, pinned = date_of(name), name in marks.pinned
+        date, pinned = date_of(name), name in states.pinned
         try:
             stats = _whole(root, name).stats()
         except TokenloomError:
             return Version(name, date, None, None, VersionState.DAMAGED, pinned)
-        state = VersionState.ROLLED_BACK if name in marks.rolled_back else VersionState.EARLIER
+        state = VersionState.ROLLED_BACK if name in states.rolled_back else VersionState.EARLIER
         state = VersionState.CURRENT if name == current else state
         return Version(name, date, stats.rows_written, stats.tokens, state, pinned)
 
@@ -63,39 +76,67 @@ def list_versions(folder: str, storage: Storage) -> list[Version]:
 
 
 def rollback(folder: str, version: str | None, storage: Storage) -> Rollback:
-    """Points LATEST at `version`, and marks the versions that it goes back over."""
+    """Points LATEST at `version`, and records the versions after it as rolled back.
+
+    Without a version it goes one back, unless it finds that a killed rollback has done so.
+    """
     url, named = split_version(folder)
     if named:
         raise UsageError(f"Name the output, then the version: rollback {redact(url)} {named}")
     root = _versioned_root(url, storage)
     with root.locked():
-        marks, current = Marks.read(root), _current(root)
-        target = _existing(root, version) if version else _one_before(root, current, marks)
-        _whole(root, target)
-        passed = [name for name in version_names(root) if target < name <= (current or name)]
-        marks.rolled_back.pop(target, None)
-        fingerprints = {name: _fingerprint(root, name) for name in passed}
-        marks.rolled_back |= {name: known or "" for name, known in fingerprints.items()}
-        _commit(root, {MARKS: to_json(marks), LATEST: f"{target}\n".encode()})
+        if version or not (done := _killed_after_commit(root)):
+            done = _go_back(root, version)
+        # LATEST has moved, so the rollback has succeeded even if this fails.
+        with contextlib.suppress(OSError):
+            root.clear_scratch()
+            storage.remove([join(root.root, _UNREPORTED)])
+    return done
+
+
+def _killed_after_commit(root: OutputRoot) -> Rollback | None:
+    if _UNREPORTED not in root.files:
+        return None
+    try:
+        done = msgspec.json.decode(root.storage.read(join(root.root, _UNREPORTED)), type=Rollback)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    if done.current != _current(root):
+        return None
+    again = "An interrupted rollback had gone back to it already. Repeat this to go further back."
+    return replace(done, warnings=[*done.warnings, again])
+
+
+def _go_back(root: OutputRoot, version: str | None) -> Rollback:
+    states, current = VersionStates.read(root), _current(root)
+    target = _existing(root, version) if version else _one_before(root, current, states)
+    pointers = pointers_to(target, _whole(root, target).manifest)
+    passed = [name for name in version_names(root) if target < name <= (current or name)]
+    states.rolled_back.pop(target, None)
+    fingerprints = {name: _fingerprint(root, name) for name in passed}
+    states.rolled_back |= {name: known or "" for name, known in fingerprints.items()}
     warnings = [
         f"{name} is damaged or was made by another release, so refresh cannot recognise its "
         "input. Mend the input before the next refresh, or that will publish it again."
         for name, known in fingerprints.items()
         if not known
     ]
-    return Rollback(target, passed, warnings)
+    done = Rollback(target, passed, warnings)
+    root.storage.write(join(root.root, _UNREPORTED), to_json(done))
+    _commit(root, {VERSIONS_FILE: to_json(states), **pointers})
+    return done
 
 
 def pin(folder: str, version: str, storage: Storage, undo: bool = False) -> list[str]:
     """Returns the versions that are pinned afterwards."""
     root = _versioned_root(folder, storage)
     with root.locked():
-        marks = Marks.read(root)
+        states = VersionStates.read(root)
         # A pin can be undone even if its version was deleted by hand.
-        name = version if undo and version in marks.pinned else _existing(root, version)
-        marks.pinned = sorted({*marks.pinned} - {name} if undo else {*marks.pinned, name})
-        _commit(root, {MARKS: to_json(marks)})
-    return marks.pinned
+        name = version if undo and version in states.pinned else _existing(root, version)
+        states.pinned = sorted({*states.pinned} - {name} if undo else {*states.pinned, name})
+        _commit(root, {VERSIONS_FILE: to_json(states)})
+    return states.pinned
 
 
 def split_version(folder: str) -> tuple[str, str | None]:
@@ -110,7 +151,7 @@ def split_version(folder: str) -> tuple[str, str | None]:
 
 
 def _versioned_root(folder: str, storage: Storage) -> OutputRoot:
-    """Checked before the lock is taken, which would leave a folder in a mistyped place."""
+    """The folder of versions. It is checked before locking, which would create a mistyped one."""
     root = OutputRoot(split_version(folder)[0], storage)
     root.list_files()
     if MANIFEST in root.files:
@@ -127,14 +168,14 @@ def _versioned_root(folder: str, storage: Storage) -> OutputRoot:
 
 
 def _current(root: OutputRoot) -> str | None:
-    """None where LATEST is missing or damaged, which a rollback mends."""
+    """The version that LATEST names, or None if that file is missing or damaged."""
     content = root.storage.read(join(root.root, LATEST)) if LATEST in root.files else b""
     name = content.decode(errors="replace").strip()
     return name if is_version(name) else None
 
 
 def _existing(root: OutputRoot, version: str) -> str:
-    """The version's name. A shell's completion gives its path, which will do."""
+    """The name of an existing version, given by that name or by its path."""
     name, names = os.path.basename(version.rstrip("/")), version_names(root)
     if name not in names:
         raise TokenloomError(
@@ -144,13 +185,13 @@ def _existing(root: OutputRoot, version: str) -> str:
     return name
 
 
-def _one_before(root: OutputRoot, current: str | None, marks: Marks) -> str:
+def _one_before(root: OutputRoot, current: str | None, states: VersionStates) -> str:
     if not current:
         raise TokenloomError(
             f"{redact(join(root.root, LATEST))} does not name a version, so name the one to go "
             f"back to: {listed(reversed(version_names(root)))}."
         )
-    earlier = [it for it in version_names(root) if it < current and it not in marks.rolled_back]
+    earlier = [it for it in version_names(root) if it < current and it not in states.rolled_back]
     if not earlier:
         raise TokenloomError(
             f"{redact(root.root)} has no version before {current} to go back to. Mend the input "
@@ -160,7 +201,7 @@ def _one_before(root: OutputRoot, current: str | None, marks: Marks) -> str:
 
 
 def _whole(root: OutputRoot, name: str) -> Output:
-    """Judges by the listing, so that going back takes seconds however large the version is."""
+    """Opens a version, and raises if a file is missing or has the wrong size. It reads no shard."""
     output = Output.open(join(root.root, name), root.storage)
     sizes = {shard.path: shard.size for shard in output.manifest.shards}
     for path in output.manifest.checksums:

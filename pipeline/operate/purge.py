@@ -1,5 +1,6 @@
 """Removes all that the current version of an output does not need, as erasing a person requires."""
 
+import errno
 import posixpath
 import re
 from collections.abc import Collection
@@ -9,12 +10,20 @@ from tokenloom.pipeline.operate.history import split_version
 from tokenloom.pipeline.output.folder import LATEST, MANIFEST, REJECTS, TOKENIZER, Output
 from tokenloom.pipeline.output.origins import Origins
 from tokenloom.pipeline.output.reuse_index import INDEX_FILE, ReuseIndex
-from tokenloom.pipeline.output.versions import MARKS, Marks, is_version, version_names
+from tokenloom.pipeline.output.versions import (
+    DATASETS_CONFIG,
+    VERSIONS_FILE,
+    VersionStates,
+    is_version,
+    restore_datasets_config,
+    version_names,
+)
 from tokenloom.pipeline.output.workspace import LOCK, PRIVATE, Workspace
-from tokenloom.pipeline.report.terminal import listed
+from tokenloom.pipeline.spilled import SpilledDict, spilled_set
+from tokenloom.pipeline.terminal import listed
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
-from tokenloom.transforms.core.units import UnitFile
-from tokenloom.transforms.storage import TEMPORARY_SUFFIX, Storage, redact
+from tokenloom.transforms.storage import TEMPORARY_SUFFIX, Storage, join, redact
+from tokenloom.transforms.units import UnitFile
 
 # The paths that an output can have, to find them where no manifest lists them any more. The last
 # two are what `datasets` caches beside Arrow shards, and a file that was still being written.
@@ -42,7 +51,7 @@ class Purged:
 
 
 def purge(folder: str, storage: Storage, keep_pinned: bool = False) -> Purged:
-    """Fails, and removes nothing, if an earlier version is pinned and `keep_pinned` is not set."""
+    """Removes earlier versions and unused work. A pinned one stops it, unless `keep_pinned`."""
     url, named = split_version(folder)
     if named:
         raise UsageError(
@@ -52,26 +61,27 @@ def purge(folder: str, storage: Storage, keep_pinned: bool = False) -> Purged:
     with workspace.locked():
         current = workspace.previous or Output.open(url, storage)
         earlier = [name for name in version_names(workspace) if name != current.manifest.version]
-        pinned = [name for name in Marks.read(workspace).pinned if name in earlier]
+        pinned = [name for name in VersionStates.read(workspace).pinned if name in earlier]
         if pinned and not keep_pinned:
             raise TokenloomError(
-                "Nothing was removed, because these pinned versions stand in the way: "
-                f"{', '.join(pinned)}. Release each with `tokenloom pin {redact(url)} VERSION "
-                "--undo`, or pass --keep-pinned to leave them with all that they hold."
+                "Nothing was removed, because these versions are pinned: "
+                f"{', '.join(pinned)}. Unpin each with `tokenloom pin {redact(url)} VERSION "
+                "--undo`, or pass --keep-pinned to keep them with their records."
             )
         _require_whole(current, workspace)
         origins = Origins.of_output(current)
         units = set(origins.index.units) if origins else set()
         stale, foreign = _sort_files(workspace, current, pinned, units)
         _remove(stale, units, workspace)
+        if workspace.versioned:
+            restore_datasets_config(workspace, current)
     removed = [name for name in earlier if name not in pinned]
     return Purged(removed, len(stale), pinned, foreign, _warnings(current, pinned, foreign))
 
 
 def _require_whole(current: Output, workspace: Workspace) -> None:
-    """The earlier versions are the way back from a damaged one."""
-    checksums = workspace.checksums_of(current)
-    if damaged := sorted(checksums.keys() - workspace.intact(checksums)):
+    """Raises if the current version is damaged, since an earlier one may then be needed."""
+    if damaged := sorted(workspace.damaged(workspace.checksums_of(current).items())):
         raise TokenloomError(
             f"Nothing was removed, because {listed(damaged, 3)} in {redact(workspace.root)} is "
             "missing or was changed. Run the job again first."
@@ -83,7 +93,7 @@ def _sort_files(
 ) -> tuple[list[str], list[str]]:
     """The paths to remove, and those that are not tokenloom's."""
     needed = {*workspace.checksums_of(current), workspace.path_of(current.url(MANIFEST))}
-    needed |= {LATEST, MARKS, f"{PRIVATE}/{INDEX_FILE}"}
+    needed |= {LATEST, VERSIONS_FILE, DATASETS_CONFIG, f"{PRIVATE}/{INDEX_FILE}"}
     # Beside a single output's own folders there may be a user's, with files of the same names.
     folders = {posixpath.dirname(path) for path in (*needed, REJECTS)}
     stale, foreign = [], []
@@ -107,40 +117,46 @@ def _sort_files(
             is_ours = posixpath.dirname(path) in folders
             is_ours &= path.endswith(TEMPORARY_SUFFIX) or not workspace.versioned
             (stale if is_ours and _OF_AN_OUTPUT.fullmatch(path) else foreign).append(path)
-    return stale, foreign
+    return stale, sorted(foreign)
 
 
 def _remove(stale: list[str], units: Collection[str], workspace: Workspace) -> None:
-    earlier = workspace.reuse_index
+    """Removes the files, and only then writes the reuse index, since the disk may be full."""
+    earlier, current = workspace.reuse_index, workspace.previous
     index = ReuseIndex(
-        settings_hash=earlier.settings_hash,
-        keys={known: keys for known, keys in earlier.keys.items() if all(k in units for k in keys)},
-        unit_results={key: it for key, it in earlier.unit_results.items() if key in units},
-        published=list(workspace.checksums_of(workspace.previous)) if workspace.previous else [],
+        keys=SpilledDict(it for it in earlier.keys.items() if all(key in units for key in it[1])),
+        unit_results=SpilledDict(it for it in earlier.unit_results.items() if it[0] in units),
+        published=spilled_set(workspace.checksums_of(current) if current else ()),
         # A survey's labels are text from the input that the index describes.
         surveys=earlier.surveys if all(key in units for key in earlier.unit_results) else {},
     )
     staying = filter(workspace.is_untouched, earlier.checked.keys() - stale)
     checksums = {path: earlier.checked[path][1] for path in staying}
     workspace.check_lock()
-    # First, so that a run after a kill does not take the removed work for lost.
-    workspace.remember(index, checksums)
-    workspace.transaction.remove(stale, LATEST if workspace.versioned else MANIFEST)
-    workspace.clear_scratch()
+    workspace.transaction.remove_now(stale)
     # On a disk, removing one name of a file changes the identity of its others.
     workspace.list_files()
-    workspace.remember(index, checksums)
+    try:
+        workspace.remember(index, checksums)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        # The old index may hold labels from removed records, and a run can do without one.
+        workspace.storage.remove([join(workspace.root, PRIVATE, INDEX_FILE)])
 
 
 def _warnings(current: Output, pinned: list[str], foreign: list[str]) -> list[str]:
     recipe, warnings = current.manifest.recipe, []
     if pinned:
-        warnings.append(f"Still here with all their records, as pinned: {', '.join(pinned)}.")
+        warnings.append(f"Kept with all their records, since they are pinned: {', '.join(pinned)}.")
     if foreign:
-        warnings.append(f"Left alone, as not tokenloom's: {listed(foreign)}.")
-    if any(part.get("where") for part in (recipe, *recipe.get("sources", {}).values())):
         warnings.append(
-            f"The `where` expression is recorded in {MANIFEST}. If it names a person, use an "
+            f"These files were kept, since tokenloom did not write them: {listed(foreign)}."
+        )
+    parts = [recipe, *recipe.get("sources", {}).values()]
+    for option in [it for it in ("exclude", "where") if any(part.get(it) for part in parts)][:1]:
+        warnings.append(
+            f"The `{option}` expression is recorded in {MANIFEST}. If it names a person, use an "
             "opaque id in it, or delete their records from the input instead."
         )
     return warnings

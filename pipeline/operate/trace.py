@@ -1,16 +1,14 @@
-"""From a row of an output back to the file and line of each record in it."""
+"""From a row of an output to the file and line of each record in it, and the other way."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from tokenloom.pipeline.output.folder import ORIGINS, Output
-from tokenloom.pipeline.output.origins import Origins
-from tokenloom.pipeline.report.terminal import counted
+from tokenloom.pipeline.output.origins import Origins, find_file
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.storage import redact
-from tokenloom.transforms.writers import WRITERS
+from tokenloom.transforms.units import FILE_SHIFT
 
 
 @dataclass(frozen=True)
@@ -30,9 +28,27 @@ class Trace:
     records: list[RecordPlace]
 
 
+@dataclass(frozen=True)
+class RowPlace:
+    split: str
+    row: int
+
+
+@dataclass(frozen=True)
+class LineTrace:
+    output: str
+    file: str
+    line: int
+    # Several where the record gives several, or a mix repeats it.
+    rows: list[RowPlace]
+    # Those of the line's first reject, if it has any.
+    reason: str | None
+    detail: str | None
+
+
 def trace(output: Output, row: int, split: str) -> Trace:
-    """`row` counts from 0 through the split's shards, as `dataset[split][row]` does."""
-    shard, within = _find_row(output, row, split)
+    """The records in a row. `row` counts from 0, as in `dataset[split][row]`."""
+    shard, within = output.find_row(row, split)
     if (records := places_in_row(output, Origins.of_output(output), shard, within)) is None:
         raise TokenloomError(
             f"{redact(output.folder)} has no {ORIGINS}/ folder and no --provenance columns, so "
@@ -42,40 +58,52 @@ def trace(output: Output, row: int, split: str) -> Trace:
     return Trace(redact(output.folder), split, row, output.manifest.shards[shard].path, records)
 
 
+def trace_line(output: Output, file: str, line: int) -> LineTrace:
+    """The rows that a record gave, or why it gave none."""
+    if not (origins := Origins.of_output(output)):
+        raise TokenloomError(
+            f"{redact(output.folder)} has no {ORIGINS}/ folder, so nothing says which rows a "
+            "record gave: an earlier release wrote it. Run the job again, and trace that output."
+        )
+    inputs = origins.index.inputs
+    name = find_file(file, {name for names in inputs.values() for name in names})
+    # One file can be in several sources.
+    wanted = {
+        input: (names.index(name) << FILE_SHIFT) + line
+        for input, names in inputs.items()
+        if name in names
+    }
+    rows = []
+    for number, shard in enumerate(output.manifest.shards):
+        if origins.index.shards[number].input not in (None, *wanted):
+            continue
+        examples = origins.examples(number)
+        numbers, lines = examples["input"].to_numpy(), examples["line"].to_numpy()
+        found = np.any([(numbers == it) & (lines == wanted[it]) for it in wanted], axis=0)
+        within = np.unique(examples["row"].to_numpy()[found]).tolist()
+        rows += [RowPlace(shard.split, output.manifest.first_row(number) + it) for it in within]
+    reject = next((it for it in output.rejects() if (it.file, it.line) == (name, line)), None)
+    if not (rows or reject):
+        raise UsageError(
+            f"No record began on line {line} of {name} when this output was made. Give the line "
+            "where it starts, from 1: in a JSON array, that of its opening brace. In Parquet or "
+            "Arrow, or where records share a line, give its number."
+        )
+    reason, detail = (reject.reason.value, reject.detail) if reject else (None, None)
+    return LineTrace(redact(output.folder), name, line, rows, reason, detail)
+
+
 def places_in_row(
     output: Output, origins: Origins | None, shard: int, row: int
 ) -> list[RecordPlace] | None:
-    """`shard` is a position in the manifest, and `row` one in that shard. None if unknown."""
+    """The records in a row of the shard at this position in the manifest, or None if unknown."""
     if origins:
         examples = origins.examples(shard)
         in_row = examples.take(np.flatnonzero(examples["row"].to_numpy() == row)).to_pylist()
         return [RecordPlace(*origins.place(it["input"], it["line"])) for it in in_row]
     if not output.manifest.recipe.get("provenance"):
         return None
-    [stored] = read_shard(output, shard).select(["file", "line"]).slice(row, 1).to_pylist()
+    [stored] = output.read_shard(shard).select(["file", "line"]).slice(row, 1).to_pylist()
     if isinstance(stored["line"], list):
         return list(map(RecordPlace, stored["file"], stored["line"]))
     return [RecordPlace(**stored)]
-
-
-def read_shard(output: Output, shard: int) -> pa.Table:
-    content = output.read(output.manifest.shards[shard].path)
-    return WRITERS[output.manifest.format].decode(content)
-
-
-def _find_row(output: Output, row: int, split: str) -> tuple[int, int]:
-    """The shard's position in the manifest, and the row's in that shard."""
-    shards, before = output.manifest.shards, 0
-    for number, shard in enumerate(shards):
-        if shard.split == split:
-            if 0 <= row - before < shard.rows:
-                return number, row - before
-            before += shard.rows
-    folder = redact(output.folder)
-    if not before:
-        splits = ", ".join(dict.fromkeys(shard.split for shard in shards))
-        raise UsageError(f'{folder} has no split "{split}". Give --split one of: {splits}.')
-    raise UsageError(
-        f"The split {split} of {folder} has {counted(before, 'row')}. "
-        f"Give --row a number from 0 to {before - 1}."
-    )

@@ -1,49 +1,84 @@
 """From a YAML file, flags or keywords to a checked Recipe, and back to plain values."""
 
-import dataclasses
 import datetime
 import difflib
+import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import Any, TypeVar, get_origin
 
 import msgspec
 
-from tokenloom.pipeline.cli.arguments import choices_of
-from tokenloom.pipeline.options.recipe import Gates, Recipe, Source, declarations, flag_of
-from tokenloom.transforms.core.choices import Role
-from tokenloom.transforms.core.errors import UsageError
+from tokenloom.pipeline.options.mappings import Entries, as_list
+from tokenloom.pipeline.options.recipe import (
+    Gates,
+    Recipe,
+    Source,
+    choices_of,
+    declarations,
+    flag_of,
+    keys_of,
+)
+from tokenloom.transforms.core.errors import UsageError, naming_source
 from tokenloom.transforms.storage import Storage, canonical_url, redact
 
 T = TypeVar("T")
 RECIPE_VERSION = 1
-_SIZES = (
-    *("max_prompt_length", "workers", "keep", "mix_total", "decontaminate_ngram"),
-    *("limit", "pad_to_multiple"),
-    *("unit_size", "max_record_size", "max_decompressed_size"),
-)
+# With these values, a source takes the recipe's option.
+_NOT_GIVEN: tuple[object, ...] = ("", {}, ())
 
 
 def load_recipe(file: str | None, options: Mapping[str, Any]) -> Recipe:
     """The recipe in `file`, overridden by those of `options` that are not None."""
     values = _read_yaml(file) if file else {}
     given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() & _MAPPINGS.keys():
-        given[name] = _MAPPINGS[name](values.get(name) or {}) | _MAPPINGS[name](given[name])
+    for name in given.keys() & values.keys() & declarations().keys():
+        if get_origin(keys_of()[name].type) is dict and declarations()[name].flag:
+            # Flags add to the recipe's entries.
+            given[name] = _mapping(name, values[name] or {}) | _mapping(name, given[name])
     if given.get("inputs"):
         values.pop("sources", None)
     place = f"{redact(file)}: " if file else ""
     recipe = _build(Recipe, values | given, place)
+    # Beam takes any value of its own flag for true.
+    if any(it.partition("=")[0] == "--dry_run" for it in recipe.beam_options):
+        recipe = replace(recipe, dry_run=True)
     for problem in _problems(recipe):
         raise UsageError(problem)
+    for name, source in recipe.sources.items():
+        with naming_source(name):
+            for problem in chain(_source_problems(source), _problems(recipe.of_source(name))):
+                raise UsageError(problem)
     return recipe
 
 
 def recorded(recipe: Recipe) -> dict[str, Any]:
     """Every option as plain values, without secrets."""
     values = msgspec.json.decode(msgspec.json.encode(recipe, enc_hook=_name_of))
+    for source in values["sources"].values():
+        source |= source.pop("options")
+        for name, key in keys_of(Source).items():
+            source.setdefault(name, {} if get_origin(key.type) is dict else None)
     return {name: _redacted(values[name]) for name, d in declarations().items() if not d.secret}
+
+
+def shaping_options(recipe: Recipe) -> dict[str, Any]:
+    """The options that shape the output, as `recorded` gives them.
+
+    Those at their defaults are left out, so that a release with new ones changes nothing.
+    """
+
+    def given(values: dict[str, Any], defaults: dict[str, Any], kind: type) -> dict[str, Any]:
+        shaping = (name for name, it in declarations(kind).items() if it.shapes_output)
+        return {name: values[name] for name in shaping if values[name] != defaults[name]}
+
+    values, defaults = recorded(recipe), recorded(Recipe(sources={"": Source()}))
+    bare = defaults["sources"].pop("")
+    values["sources"] = [(name, given(it, bare, Source)) for name, it in values["sources"].items()]
+    return given(values, defaults | {"sources": []}, Recipe)
 
 
 def percentile_of(max_length: int | str | None) -> float | None:
@@ -97,13 +132,22 @@ def _build(kind: type[T], values: Any, place: str) -> T:
         return values
     if not isinstance(values, Mapping):
         raise UsageError(f"{place}expected options, such as {next(iter(declarations(kind)))}.")
-    types = {f.name: f.type for f in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    types = {name: key.type for name, key in keys_of(kind).items()}
     for name in values:
-        if name not in types:
-            nearest = suggestion(str(name), types) or f" Known: {', '.join(types)}."
-            raise UsageError(f'{place}unknown option "{name}".{nearest}')
+        if name in types:
+            continue
+        if kind is Source and name in declarations():
+            raise UsageError(
+                f"{place}{name} is the same for all sources. Move it to the top of the recipe."
+            )
+        nearest = suggestion(str(name), types) or f" Known: {', '.join(types)}."
+        raise UsageError(f'{place}unknown option "{name}".{nearest}')
     given = {name: value for name, value in values.items() if value is not None}
-    return kind(**{name: _convert(name, given[name], types[name], place) for name in given})
+    built = {name: _convert(name, given[name], types[name], place) for name in given}
+    if kind is Source:
+        options = {name: built.pop(name) for name in given if name not in vars(Source())}
+        built["options"] = {name: it for name, it in options.items() if it not in _NOT_GIVEN}
+    return kind(**built)
 
 
 def _convert(name: str, value: Any, kind: Any, place: str) -> Any:
@@ -111,17 +155,20 @@ def _convert(name: str, value: Any, kind: Any, place: str) -> Any:
         return _build(Gates, value, f"{place}gates: ")
     if name == "sources" and isinstance(value, Mapping):
         return {str(key): _build(Source, value[key], f"{place}source {key}: ") for key in value}
-    if name in _MAPPINGS:
-        return _MAPPINGS[name](value)
+    if get_origin(kind) is dict and declarations()[name].flag:
+        value = _mapping(name, value)
     if name == "map":
         if not isinstance(value, str | os.PathLike) and not callable(value):
             raise UsageError(f"{place}map takes FILE.py:FUNCTION, or in Python a function.")
         return _plain(value)
+    if name in ("where", "exclude"):
+        if not isinstance(value, str) and not callable(value):
+            raise UsageError(f"{place}{name} takes an expression, or in Python a function.")
+        return value
     if name == "max_length" and isinstance(value, str) and value.isdecimal():
         return int(value)
     if get_origin(kind) is tuple:
-        several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-        value = [_plain(item) for item in (value if several else [value])]
+        value = list(map(_plain, as_list(value)))
     try:
         return msgspec.convert(_plain(value), kind, strict=False)
     except msgspec.ValidationError as error:
@@ -136,71 +183,44 @@ def _plain(value: Any) -> Any:
     return value.isoformat() if isinstance(value, datetime.date) else value
 
 
-def _columns(value: Any) -> dict[Role, str]:
-    """The field of each role. An empty field switches its role off."""
-    value = dict(_items(value, "--column", "ROLE=FIELD, as in instruction=Frage"))
-    roles = [role.value for role in Role]
-    for role in value:
-        if role not in roles:
-            raise UsageError(f'--column has no role "{role}". The roles: {", ".join(roles)}.')
-    return {Role(role): "" if name is None else str(name) for role, name in value.items()}
-
-
-def _templates(value: Any) -> dict[str, str]:
-    items = _items(value, "--set", "FIELD=TEMPLATE, as in 'prompt=Q: {{ question }}'")
-    for field, template in items:
-        if template is None or isinstance(template, Mapping | list):
-            raise UsageError(f'set: the template of "{field}" must be text. In YAML, quote it.')
-    return {str(field).strip(): str(template) for field, template in items}
-
-
-def _splits(value: Any) -> dict[str, tuple[str, ...]]:
-    """The inputs of each split. A name that is given again gets further inputs."""
-    splits: dict[str, tuple[str, ...]] = {}
-    for name, inputs in _items(value, "--split", "NAME=INPUT, as in test=test.csv"):
-        # What `datasets` allows, and it becomes part of file names.
-        if not re.fullmatch(r"\w+", str(name), re.ASCII) or str(name).lower() == "all":
-            raise UsageError(f'A split cannot be named "{name}". Use letters, digits and _.')
-        listed = _convert(f"split {name}", inputs, tuple[str, ...], "")
-        splits[str(name)] = (*splits.get(str(name), ()), *listed)
-    return splits
-
-
-def _items(value: Any, flag: str, form: str) -> list[tuple[Any, Any]]:
-    """A mapping's items, or those of flags that each give KEY=VALUE."""
+def _mapping(name: str, value: Any) -> dict[Any, Any]:
+    """The entries of a mapping, or those of flags that each give KEY=VALUE."""
+    declaration = declarations()[name]
     if isinstance(value, Mapping):
-        return list(value.items())
-    items = []
+        return declaration.entries(list(value.items()))
+    entries: Entries = []
     for item in value if isinstance(value, list | tuple) else [value]:
         key, equals, rest = str(item).partition("=")
+        if declaration.takes_bare_value and not equals:
+            entries.append((None, item))
+            continue
         if not (key and equals):
-            raise UsageError(f'{flag} takes {form}, not "{item}".')
-        items.append((key, rest))
-    return items
+            form = f'{flag_of(name)} takes {declaration.metavar}, not "{item}".'
+            raise UsageError(f"{form} {declaration.help}")
+        entries.append((key, rest))
+    return declaration.entries(entries)
 
 
-# The options that are mappings. Flags add to the recipe's entries.
-_MAPPINGS: dict[str, Callable[[Any], dict[Any, Any]]] = {
-    "column": _columns,
-    "set": _templates,
-    "splits": _splits,
-}
+def _below_minimum(options: Recipe | Source) -> Iterator[str]:
+    for name, declaration in declarations(type(options)).items():
+        value, least = getattr(options, name, None), declaration.minimum
+        if isinstance(value, int | float) and least is not None and not least <= value < math.inf:
+            spelled = flag_of(name) if isinstance(options, Recipe) and declaration.flag else name
+            yield f"{spelled} must be {least} or more, not {value}."
 
 
 def _problems(recipe: Recipe) -> Iterator[str]:
-    for name in _SIZES:
-        if (value := getattr(recipe, name)) is not None and value < 1:
-            yield f"{_spelled(name)} must be 1 or more, not {value}."
+    yield from _below_minimum(recipe)
     if not 0 <= recipe.max_reject_rate <= 1:
         yield "--max-reject-rate is a share from 0 to 1, such as 0.05."
     if not 0 <= recipe.validation_fraction < 1:
         yield "--validation-fraction is a share below 1, such as 0.05."
     if recipe.near_dedup is not None and not 0 < recipe.near_dedup <= 1:
-        yield "near_dedup is a similarity above 0 and up to 1, such as 0.8."
-    if isinstance(recipe.max_length, int):
-        if recipe.max_length < 2:
-            yield "--max-length must be 2 or more."
-    elif recipe.max_length is not None and not 0 < (percentile_of(recipe.max_length) or 0) <= 100:
+        yield "--near-dedup is a similarity above 0 and up to 1, such as 0.8."
+    if (
+        isinstance(recipe.max_length, str)
+        and not 0 < (percentile_of(recipe.max_length) or 0) <= 100
+    ):
         yield f'--max-length takes a number or a percentile such as p95, not "{recipe.max_length}".'
     if recipe.date:
         try:
@@ -211,26 +231,29 @@ def _problems(recipe: Recipe) -> Iterator[str]:
         yield "label_names lists a label twice."
     if not all(map(str.strip, recipe.add_token)):
         yield "--add-token takes the text of a token, which cannot be blank."
-    if not 0 <= recipe.min_margin < float("inf"):
-        yield "--min-margin must be 0 or more."
-    if recipe.gates.max_left_out_share is not None and recipe.gates.max_reject_rate is not None:
-        yield "gates: max_reject_rate is the former name of max_left_out_share. Give only one."
+    yield from _gate_problems(recipe.gates)
     if recipe.sources and (recipe.inputs or "train" in recipe.splits):
         yield "Give either inputs or sources, not both."
-    for name, limit in dataclasses.asdict(recipe.gates).items():
-        if limit is not None and not limit >= 0:
-            yield f"gates: {name} must be 0 or more."
-    for name, source in recipe.sources.items():
-        if not source.inputs:
-            yield f"source {name}: name its files under inputs."
-        if source.weight is not None and source.budget is not None:
-            yield f"source {name}: give a weight or a budget, not both."
-        if not 0 <= (source.weight or source.budget or 0) < float("inf"):
-            yield f"source {name}: a weight or budget must be 0 or more."
 
 
-def _spelled(name: str) -> str:
-    return flag_of(name) if declarations()[name].flag else name
+def _gate_problems(gates: Gates) -> Iterator[str]:
+    if gates.max_left_out_share is not None and gates.max_reject_rate is not None:
+        yield "gates: max_reject_rate is the former name of max_left_out_share. Give only one."
+    for name, declaration in declarations(Gates).items():
+        limit, least = getattr(gates, name), declaration.minimum or 0
+        if limit is not None and not limit >= least:
+            yield f"gates: {name} must be {least} or more."
+
+
+def _source_problems(source: Source) -> Iterator[str]:
+    yield from _below_minimum(source)
+    if not source.inputs:
+        yield "name its files under inputs."
+    if source.weight is not None and source.budget is not None:
+        yield "give a weight or a budget, not both."
+    if source.repeat and (source.weight, source.budget) != (None, None):
+        yield "repeat fixes how much of it is taken. Give repeat, a weight or a budget, not two."
+    yield from _gate_problems(source.gates)
 
 
 def _redacted(value: Any) -> Any:

@@ -2,19 +2,19 @@
 
 import hashlib
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
 from tokenloom.pipeline.output.manifest import Lengths, OutputStats, SourceStats
-from tokenloom.pipeline.plan.small_files import MOST_FILES_APART
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.rejects import Reject
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.statistics import LENGTHS, Statistics
-from tokenloom.transforms.core.units import Input
 from tokenloom.transforms.storage import Storage
+from tokenloom.transforms.units import MOST_FILES_APART, Input
 from tokenloom.transforms.writers.shards import WrittenShard
 
 
@@ -40,9 +40,13 @@ class DraftShard:
 @dataclass(frozen=True)
 class Draft:
     # In the order of their rows, within each split.
-    shards: list[DraftShard]
+    shards: Sequence[DraftShard]
     stats: OutputStats
     rejects: Callable[[], Iterator[Reject]]
+    # What `stats` is the sum of. Plain inputs and `splits` are the source None.
+    by_source: dict[str | None, Statistics] = field(default_factory=dict)
+    # As in `Manifest`.
+    features: list[dict[str, Any]] = field(default_factory=list)
 
 
 def source_names(inputs: list[Input]) -> dict[int, str]:
@@ -58,7 +62,10 @@ def source_names(inputs: list[Input]) -> dict[int, str]:
 
 
 def stats_of(
-    statistics: Statistics, rules: Rules, shards: list[DraftShard], sources: dict[str, SourceStats]
+    statistics: Statistics,
+    rules: Rules,
+    shards: Iterable[DraftShard],
+    sources: dict[str, SourceStats],
 ) -> OutputStats:
     splits: dict[str, int] = {}
     for shard in shards:
@@ -82,7 +89,7 @@ def write_rejects(rejects: Iterable[Reject], storage: Storage, url: str) -> str:
     checksum = hashlib.sha256()
     with storage.create(url) as file:
         for reject in rejects:
-            fields = ("file", "line", "reason", "detail")
+            fields = ["file", "line", "reason", "detail", *(["source"] if reject.source else [])]
             line = msgspec.json.encode({name: getattr(reject, name) for name in fields}) + b"\n"
             checksum.update(line)
             file.write(line)

@@ -4,17 +4,22 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from tokenloom.pipeline.output.manifest import FORMAT_VERSION, Manifest, OutputStats
-from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.pipeline.terminal import counted
+from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.core.rejects import Reject
 from tokenloom.transforms.storage import Storage, canonical_url, join, redact
+from tokenloom.transforms.writers import WRITERS
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -92,6 +97,36 @@ class Output:
                 "changed, or a run is publishing or was killed while it did. Run the job again."
             )
         return data
+
+    def read_shard(self, shard: int, skip: Callable[[str], bool] | None = None) -> "pa.Table":
+        """The rows of one shard.
+
+        `shard` is a position in the manifest. A column that `skip` names may hold nulls.
+        """
+        content = self.read(self.manifest.shards[shard].path)
+        return WRITERS[self.manifest.format].decode(content, skip)
+
+    def shards_of(self, split: str) -> list[int]:
+        """Their positions in the manifest. Raises UsageError if there is no such split."""
+        splits = [shard.split for shard in self.manifest.shards]
+        if split not in splits:
+            raise UsageError(
+                f'{redact(self.folder)} has no split "{split}". '
+                f"Give --split one of: {', '.join(dict.fromkeys(splits))}."
+            )
+        return [number for number, name in enumerate(splits) if name == split]
+
+    def find_row(self, row: int, split: str) -> tuple[int, int]:
+        """The position in the manifest of the shard that holds a row, and the row's in it."""
+        before = 0
+        for number in self.shards_of(split):
+            if 0 <= row - before < self.manifest.shards[number].rows:
+                return number, row - before
+            before += self.manifest.shards[number].rows
+        raise UsageError(
+            f"The split {split} of {redact(self.folder)} has {counted(before, 'row')}. "
+            f"Give --row a number from 0 to {before - 1}."
+        )
 
     def rejects(self) -> Iterator[Reject]:
         if REJECTS in self.manifest.files:

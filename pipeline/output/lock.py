@@ -1,12 +1,15 @@
 """The lock that keeps two runs out of one output: a file lock on a disk, a lease in a bucket."""
 
 import contextlib
+import fcntl
+import io
 import os
 import random
 import socket
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
 
 import msgspec
@@ -18,6 +21,7 @@ RENEW_SECONDS = 15.0
 EXPIRY_SECONDS = 120.0
 _RENEWAL = ".renewed"
 _now = time.time
+_locked_files: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
 
 
 class _Lease(msgspec.Struct):
@@ -27,19 +31,42 @@ class _Lease(msgspec.Struct):
 
 def locked(url: str, storage: Storage) -> contextlib.AbstractContextManager[Callable[[], None]]:
     """Holds the lock, and yields a function that raises if it has been lost since."""
-    return _file_lock(url) if is_local(url) else _leased(url, storage)
+    return _locked_on_disk(url) if is_local(url) else _leased(url, storage)
 
 
 @contextlib.contextmanager
-def _file_lock(path: str) -> Iterator[Callable[[], None]]:
-    """The kernel frees it when its process ends, and `filelock` drops it in a forked child."""
-    import filelock
+def file_lock(path: str | os.PathLike[str], *, wait: bool = True) -> Iterator[None]:
+    """An exclusive lock, which the kernel frees when its process ends. The file stays."""
+    with open(path, "ab", buffering=0) as file:
+        _locked_files.add(file)
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        try:
+            yield
+        finally:
+            if not file.closed:
+                fcntl.flock(file, fcntl.LOCK_UN)
 
-    try:
-        held = filelock.FileLock(path, blocking=False, preserve_lock_file=True).acquire()
-    except filelock.Timeout:
-        raise TokenloomError(f"Another run holds {path}. Wait until it has finished.") from None
-    with held:
+
+def _close_locked_files() -> None:
+    """Closes the lock files in a forked child.
+
+    A forked child would otherwise keep its parent's locks after the parent has died.
+    """
+    for file in list(_locked_files):
+        file.close()
+
+
+os.register_at_fork(after_in_child=_close_locked_files)
+
+
+@contextlib.contextmanager
+def _locked_on_disk(path: str) -> Iterator[Callable[[], None]]:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(file_lock(path, wait=False))
+        except BlockingIOError:
+            raise TokenloomError(f"Another run holds {path}. Wait until it has finished.") from None
         yield lambda: None
 
 
@@ -108,7 +135,7 @@ def _live_rival(url: str, ours: str, storage: Storage) -> _Lease | None:
 
 
 def _read(url: str, storage: Storage) -> _Lease | None:
-    """A file appears whole, so one that does not decode is damaged, and no live run's."""
+    """The lease, or None if it is gone or damaged. A live run never leaves half of one."""
     try:
         return msgspec.json.decode(storage.read(url), type=_Lease)
     except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):

@@ -1,10 +1,10 @@
-"""The folder origins/ of an output: the record behind each row, for `trace` and `diff`.
+"""The folder origins/ of an output: the record behind each row, for `trace`, `diff`, `preview`.
 
 Each shard has one file there, which `encode_origins` describes. It is named by its checksum, so
 versions share it as they share the shard. index.json says which file belongs to which shard.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import msgspec
@@ -13,9 +13,11 @@ import pyarrow as pa
 
 from tokenloom.pipeline.output.draft import Draft
 from tokenloom.pipeline.output.folder import ORIGINS, Output
-from tokenloom.pipeline.stages.tokenize import TokenizedUnits
-from tokenloom.transforms.core.rules import LOGIC_VERSION
-from tokenloom.transforms.core.units import locate
+from tokenloom.pipeline.spilled import SpilledDict
+from tokenloom.pipeline.terminal import listed
+from tokenloom.transforms.core.errors import UsageError
+from tokenloom.transforms.storage import canonical_url, redact
+from tokenloom.transforms.units import locate
 from tokenloom.transforms.writers.arrow import from_stream
 
 ORIGINS_INDEX = f"{ORIGINS}/index.json"
@@ -41,6 +43,10 @@ class OriginsIndex(msgspec.Struct, frozen=True):
     units: list[str]
     # In the manifest's order.
     shards: list[ShardOrigins]
+    # The input of each of `units`, and the source of each input that has one. Release 0.2 wrote
+    # neither.
+    unit_inputs: list[int] = []
+    sources: dict[int, str] = {}
 
 
 @dataclass(frozen=True)
@@ -51,26 +57,14 @@ class Origins:
 
     @classmethod
     def of_output(cls, output: Output) -> "Origins | None":
-        """None for an output of release 0.1, which recorded none."""
+        """The origins of an output, or None for one of release 0.1, which has none."""
         if ORIGINS_INDEX not in output.manifest.files:
             return None
         return cls(msgspec.json.decode(output.read(ORIGINS_INDEX), type=OriginsIndex), output.read)
 
-    @classmethod
-    def of_draft(cls, draft: Draft, tokenized: TokenizedUnits) -> "Origins | None":
-        if not (urls := origins_urls(draft)):
-            return None
-        inputs = {unit.input.position: unit.input for unit in tokenized.units}
-        index = OriginsIndex(
-            logic_version=LOGIC_VERSION,
-            inputs={position: input.names for position, input in inputs.items()},
-            units=[unit.id.key for unit in tokenized.units],
-            shards=_of_shards(draft),
-        )
-        return cls(index, lambda path: tokenized.store.storage.read(urls[path]))
-
     def examples(self, shard: int) -> pa.Table:
-        """For each example of a shard: `row`, `input`, `line` and the record's hash."""
+        """For each example of a shard: `row`, `input`, `line`, the record's hash, and after
+        release 0.2 `truncated`."""
         entry = self.index.shards[shard]
         table = from_stream(self.read(entry.path))
         implied = {"row": np.arange(len(table)), "input": np.full(len(table), entry.input or 0)}
@@ -82,14 +76,25 @@ class Origins:
         return locate(self.index.inputs[input], line)
 
 
-def origins_urls(draft: Draft) -> dict[str, str]:
+def origins_urls(draft: Draft) -> SpilledDict[str]:
     """Where each of a draft's origins files is, by the path that it will have in the output."""
     if not all(shard.origins for shard in draft.shards):
-        return {}
-    made = [shard.origins for shard in draft.shards if shard.origins]
-    return {ShardOrigins(origins.sha256).path: origins.url for origins in made}
+        return SpilledDict()
+    made = (shard.origins for shard in draft.shards if shard.origins)
+    return SpilledDict((ShardOrigins(origins.sha256).path, origins.url) for origins in made)
 
 
-def _of_shards(draft: Draft) -> list[ShardOrigins]:
-    made = [shard.origins for shard in draft.shards if shard.origins]
-    return [ShardOrigins(origins.sha256, origins.input, origins.line_offset) for origins in made]
+def find_file(given: str, names: Collection[str]) -> str:
+    """The one of an output's input files that a path, or the end of one, stands for.
+
+    >>> find_file("b.jsonl", ["/in/ab.jsonl", "/in/b.jsonl"])
+    '/in/b.jsonl'
+    """
+    if exact := [it for it in (given, redact(canonical_url(given))) if it in names]:
+        return exact[0]
+    found = sorted(name for name in names if name.endswith(f"/{given.removeprefix('./')}"))
+    if len(found) != 1:
+        problem = "Several inputs end with" if found else "The output was made from no file"
+        choices = listed(found or sorted(names))
+        raise UsageError(f'{problem} "{redact(given)}". Name one of: {choices}.')
+    return found[0]

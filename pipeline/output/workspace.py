@@ -9,10 +9,11 @@ from tokenloom.pipeline.output.folder import LATEST, MANIFEST, STATS, NoOutput, 
 from tokenloom.pipeline.output.manifest import OutputStats
 from tokenloom.pipeline.output.reuse_index import INDEX_FILE, ReuseIndex
 from tokenloom.pipeline.output.transaction import Transaction
-from tokenloom.pipeline.parallel import in_parallel
+from tokenloom.pipeline.parallel import streamed
+from tokenloom.pipeline.spilled import SpilledDict, spilled_set
 from tokenloom.transforms.core.errors import TokenloomError
-from tokenloom.transforms.core.units import UnitFile, UnitStore
 from tokenloom.transforms.storage import File, Storage, is_local, join, redact
+from tokenloom.transforms.units import UnitFile, UnitStore
 from tokenloom.transforms.writers.shards import sha256_of
 
 PRIVATE = ".tokenloom"
@@ -31,7 +32,7 @@ class OutputRoot:
         self.transaction = Transaction(root, self.scratch, storage)
         self.check_lock: Callable[[], None] = lambda: None
         # By path from the root, as of the last `list_files`.
-        self.files: dict[str, File] = {}
+        self.files: SpilledDict[File] = SpilledDict()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -60,18 +61,19 @@ class OutputRoot:
         return url[len(self.root.rstrip("/")) + 1 :]
 
     def list_files(self) -> None:
-        self.files = {self.path_of(file.url): file for file in self.storage.files_under(self.root)}
+        files = self.storage.each_file_under(self.root)
+        self.files = SpilledDict((self.path_of(file.url), file) for file in files)
 
     def look_again(self, paths: Iterable[str]) -> None:
-        self.files |= {path: self.storage.stat(join(self.root, path)) for path in paths}
+        self.files.extend((path, self.storage.stat(join(self.root, path))) for path in paths)
 
     def remove(self, paths: Iterable[str]) -> None:
-        self.storage.remove([self.files.pop(path).url for path in list(paths)])
+        self.storage.remove(self.files.pop(path).url for path in paths)
 
-    def checksums_of(self, output: Output) -> dict[str, str]:
-        """By path from the root."""
-        checksums = output.manifest.checksums
-        return {self.path_of(output.url(path)): sha256 for path, sha256 in checksums.items()}
+    def checksums_of(self, output: Output) -> SpilledDict[str]:
+        """The SHA-256 of each file of an output, by its path from the root."""
+        checksums = output.manifest.checksums.items()
+        return SpilledDict((self.path_of(output.url(path)), sha256) for path, sha256 in checksums)
 
 
 class Workspace(OutputRoot):
@@ -97,6 +99,8 @@ class Workspace(OutputRoot):
             # Another run may have finished since they were first read.
             index = ReuseIndex.read(self._index_url, self.storage)
             self.reuse_index = index or ReuseIndex()
+            # Two manifests are not held at once.
+            self.previous = None
             self.previous = self._open_previous()
             self.index_is_lost = bool(self.previous and not index)
             yield
@@ -112,40 +116,56 @@ class Workspace(OutputRoot):
 
     def is_untouched(self, path: str) -> bool:
         """Whether a file is provably as the reuse index last saw it."""
-        file, checked = self.files.get(path), self.reuse_index.checked.get(path)
-        return bool(file and file.identity and checked and checked[0] == _state(file))
+        return self._known_checksum(path, self.files.get(path)) is not None
 
-    def intact(self, checksums: Mapping[str, str]) -> set[str]:
-        """Those of these paths that hold what they should. Only touched files are read."""
-        checked = self.reuse_index.checked
-        present = {path: self.files[path] for path in checksums if path in self.files}
-        touched = [path for path in present if not self.is_untouched(path)]
-        found = in_parallel(lambda path: sha256_of(self.storage, present[path].url), touched)
-        for path, sha256 in zip(touched, found, strict=True):
-            checked[path] = (_state(present[path]), sha256)
-        return {path for path in present if checked[path][1] == checksums[path]}
+    def _known_checksum(self, path: str, file: File | None) -> str | None:
+        checked = self.reuse_index.checked.get(path)
+        is_known = file and file.identity and checked and checked[0] == _state(file)
+        return checked[1] if checked and is_known else None
+
+    def damaged(self, checksums: Iterable[tuple[str, str]]) -> SpilledDict[None]:
+        """The paths whose files are missing or have another SHA-256. It reads only touched ones."""
+        damaged = spilled_set()
+
+        def touched() -> Iterator[tuple[str, File, str]]:
+            for path, sha256 in checksums:
+                file = self.files.get(path)
+                known = self._known_checksum(path, file)
+                if file and known is None:
+                    yield path, file, sha256
+                elif known != sha256:
+                    damaged[path] = None
+
+        def read(entry: tuple[str, File, str]) -> tuple[str, File, str, str]:
+            return *entry, sha256_of(self.storage, entry[1].url)
+
+        for path, file, sha256, found in streamed(read, touched()):
+            self.reuse_index.checked[path] = (_state(file), found)
+            if found != sha256:
+                damaged[path] = None
+        return damaged
 
     def previous_stats(self) -> OutputStats | None:
-        """Those of the earlier output, unless they are missing or were edited."""
+        """The statistics of the earlier output, unless they are missing or were edited."""
         if not (previous := self.previous):
             return None
         path = self.path_of(previous.url(STATS))
-        return previous.stats() if self.intact({path: previous.manifest.files[STATS]}) else None
+        return None if self.damaged([(path, previous.manifest.files[STATS])]) else previous.stats()
 
     def edited_files(self) -> list[str]:
         """Files of the earlier output that someone changed, and that publishing would replace."""
         if not self.previous or self.versioned:
             return []
         files = self.previous.manifest.files
-        return sorted((files.keys() & self.files.keys()) - self.intact(files))
+        return sorted(path for path in self.damaged(files.items()) if path in self.files)
 
     def remember(self, reuse_index: ReuseIndex, checksums: Mapping[str, str]) -> None:
         """Saves the index, noting that these files, as they are now, have these checksums."""
-        reuse_index.checked = {
-            path: (_state(self.files[path]), sha256)
+        reuse_index.checked = SpilledDict(
+            (path, (_state(file), sha256))
             for path, sha256 in checksums.items()
-            if path in self.files
-        }
+            if (file := self.files.get(path))
+        )
         reuse_index.write(self._index_url, self.storage)
 
     def _open_previous(self) -> Output | None:
@@ -155,7 +175,7 @@ class Workspace(OutputRoot):
             return None
 
     def _previous_if_ours(self) -> Output | None:
-        """Raises for a folder that this kind of run must not write to."""
+        """The current output, if any. Raises for a folder that this run must not write to."""
         root = redact(self.root)
         previous = self._open_previous()
         if previous:
@@ -179,7 +199,7 @@ class Workspace(OutputRoot):
 
     def _top_level_names(self) -> set[str]:
         if not is_local(self.root):
-            files = self.storage.files_under(self.root)
+            files = self.storage.each_file_under(self.root)
             return {self.path_of(file.url).partition("/")[0] for file in files}
         try:
             return set(os.listdir(self.root)) - {"lost+found", ".DS_Store"}
@@ -190,5 +210,5 @@ class Workspace(OutputRoot):
 
 
 def _state(file: File) -> str:
-    """After a power cut, a file can have lost its content and kept its times."""
+    """A file's identity and size. After a power cut it can be empty and keep its times."""
     return f"{file.identity}-{file.size}"

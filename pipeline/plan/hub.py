@@ -8,39 +8,19 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
+from tokenloom.pipeline.plan.split_names import SPLIT_NAME, is_held_out, purpose_of, splits_by_names
 from tokenloom.transforms.core.errors import TokenloomError, UsageError, printable
-from tokenloom.transforms.core.units import TRAIN
+from tokenloom.transforms.core.suffixes import FORMATS, JSON, formats_named_by
 from tokenloom.transforms.storage import File, Storage, join
 from tokenloom.transforms.storage.listing import Listing
 from tokenloom.transforms.storage.store import shown
+from tokenloom.transforms.units import TRAIN
 
 T = TypeVar("T")
 
 _DATASET = re.compile(r"hf://datasets/[\w.-]+/[\w.-]+(@(refs/(convert|pr)/)?[^/]+)?")
-_SPLIT_NAME = r"\w+(?:\.\w+)*"
-_SHARD = re.compile(rf"data/({_SPLIT_NAME})-\d{{5}}-of-\d{{5}}[^/]*\.[^/]*")
-_SPLIT_WORDS = {
-    TRAIN: "train|training",
-    "validation": "validation|valid|dev|val",
-    "test": "test|testing|eval|evaluation",
-}
-# Where a split's word can stand: in a folder's name or, failing that, in a file's.
-_WORD_PLACES = (
-    r"(^|[-._ 0-9/])({})([-._ 0-9][^/]*)?/",
-    r"(^|[-._ 0-9/])({})[-._ 0-9][^/]*$",
-)
-# By suffix. Where formats are equally common, the earlier one is the data.
-_FORMATS = {
-    "parquet": "parquet",
-    "arrow": "arrow",
-    "jsonl": "json",
-    "json": "json",
-    "ndjson": "json",
-    "csv": "csv",
-    "xlsx": "xlsx",
-    "txt": "text",
-    "tsv": "tsv",
-}
+# Beside other data, these describe it.
+_METADATA = re.compile(r"(.*/)?metadata\.(csv|jsonl|parquet)")
 _NEVER_DATA = re.compile(
     r"(.*/)?(\..*|__[^/]*/.*|(config|dataset_info|dataset_infos|dataset_dict)\.json)"
 )
@@ -49,7 +29,7 @@ _MOST_NAMES_SHOWN = 20
 
 
 class _CardSplit(msgspec.Struct):
-    split: Annotated[str, msgspec.Meta(pattern=rf"\A{_SPLIT_NAME}\Z")]
+    split: Annotated[str, msgspec.Meta(pattern=rf"\A{SPLIT_NAME}\Z")]
     path: str | list[str]
 
 
@@ -71,15 +51,37 @@ def is_dataset(url: str) -> bool:
 
 
 def list_dataset(url: str, subset_name: str | None, storage: Storage) -> Listing:
+    files = _files_of(url, storage)
+    return _listing(files, _chosen(_subsets_in(files, storage), subset_name, url), url)
+
+
+def evaluation_files(url: str, storage: Storage) -> list[File]:
+    """Those of the validation and test splits of every subset. With no such split, all of them."""
+    files = _files_of(url, storage)
+    subsets = _subsets_in(files, storage) or [_Subset()]
+    listings = [_listing(files, subset, url) for subset in subsets]
+    found = [(file, it.splits[file.url]) for it in listings for file in it.files]
+    chosen = [file for file, split in found if is_held_out(split)]
+    chosen = chosen or [file for file, split in found if purpose_of(split) != TRAIN]
+    return list({file.url: file for file in chosen or [file for file, _ in found]}.values())
+
+
+def _files_of(url: str, storage: Storage) -> dict[str, File]:
     files = {file.url.removeprefix(join(url, "")): file for file in storage.files_under(url)}
     if not files:
         raise TokenloomError(f"There is no dataset {shown(url)}. Check its name and revision.")
-    subset = _chosen(_subsets_in(files.get("README.md"), storage), subset_name, url)
+    return files
+
+
+def _listing(files: dict[str, File], subset: _Subset, url: str) -> Listing:
     folder = posixpath.normpath(subset.data_dir or ".") + "/"
     folder = folder.removeprefix("./")
     below = {path[len(folder) :]: file for path, file in files.items() if path.startswith(folder)}
     paths = [path for path in below if not _NEVER_DATA.fullmatch(path)]
-    splits = _by_card(subset, paths, url) if subset.data_files else _by_names(paths)
+    if subset.data_files:
+        splits = _by_card(subset, paths, url)
+    else:
+        splits = splits_by_names(paths, _formats_of) or {TRAIN: paths}
     data_format = _commonest_format(splits.get(TRAIN) or next(iter(splits.values())))
     if data_format is None:
         raise TokenloomError(
@@ -103,16 +105,24 @@ def list_dataset(url: str, subset_name: str | None, storage: Storage) -> Listing
     )
 
 
-def _subsets_in(card: File | None, storage: Storage) -> list[_Subset]:
+def _subsets_in(files: dict[str, File], storage: Storage) -> list[_Subset]:
+    """The `configs` of .huggingface.yaml, or else those in the header of the card."""
+    for name in (".huggingface.yaml", "README.md"):
+        if name in files and (subsets := _configs_of(files[name], storage)) is not None:
+            return subsets
+    return []
+
+
+def _configs_of(card: File, storage: Storage) -> list[_Subset] | None:
     import yaml
     from huggingface_hub.repocard import REGEX_YAML_BLOCK
 
-    text = storage.read_range(card, 0, _LARGEST_CARD).decode("utf-8-sig", "replace") if card else ""
-    if not card or not (header := REGEX_YAML_BLOCK.search(text)):
-        return []
+    text = storage.read_range(card, 0, _LARGEST_CARD).decode("utf-8-sig", "replace")
+    if card.url.endswith(".md"):
+        text = header[2] if (header := REGEX_YAML_BLOCK.search(text)) else ""
     try:
-        metadata = msgspec.convert(yaml.safe_load(header[2]) or {}, dict[object, object])
-        return msgspec.convert(metadata.get("configs") or [], list[_Subset])
+        metadata = msgspec.convert(yaml.safe_load(text) or {}, dict[object, object])
+        return msgspec.convert(metadata.get("configs"), list[_Subset] | None)
     except (yaml.YAMLError, ValueError, msgspec.ValidationError, RecursionError) as error:
         raise TokenloomError(
             f"The header of {shown(card.url)} cannot be read: "
@@ -129,7 +139,10 @@ def _chosen(subsets: list[_Subset], name: str | None, url: str) -> _Subset:
     if len(by_name) > _MOST_NAMES_SHOWN:
         names += f" and {len(by_name) - _MOST_NAMES_SHOWN} more"
     lacks = f'subset "{printable(name)}"' if name else "default subset"
-    raise UsageError(f"{shown(url)} has no {lacks}. Name one with --subset: {names}.")
+    raise UsageError(
+        f"{shown(url)} has no {lacks}. Name one with --subset: {names}."
+        " In a source, the key is subset."
+    )
 
 
 def _by_card(subset: _Subset, paths: list[str], url: str) -> dict[str, list[str]]:
@@ -155,29 +168,15 @@ def _as_list(value: str | list[T]) -> Sequence[T | str]:
     return [value] if isinstance(value, str) else value
 
 
-def _by_names(paths: list[str]) -> dict[str, list[str]]:
-    """
-    >>> _by_names(["my_train.csv", "dev1.csv", "contest.csv"])
-    {'train': ['my_train.csv'], 'validation': ['dev1.csv']}
-    """
-    splits: dict[str, list[str]] = {}
-    for shard in filter(None, map(_SHARD.fullmatch, paths)):
-        splits.setdefault(shard[1], []).append(shard[0])
-    for place in _WORD_PLACES:
-        splits = splits or {
-            split: found
-            for split, words in _SPLIT_WORDS.items()
-            if (found := [it for it in paths if re.search(place.format(words), it)])
-            and _commonest_format(found)
-        }
-    return splits or {TRAIN: paths}
-
-
 def _formats_of(path: str) -> list[str]:
-    suffixes = posixpath.basename(path).lower().split(".")[1:]
-    return [_FORMATS[suffix] for suffix in suffixes if suffix in _FORMATS]
+    """The formats that a file's name suggests.
+
+    `datasets` reads JSON and JSON Lines as one format.
+    """
+    return [JSON[0] if name in JSON else name for name in formats_named_by(path)]
 
 
 def _commonest_format(paths: Collection[str]) -> str | None:
-    counts = Counter(name for path in paths for name in _formats_of(path))
-    return max(_FORMATS.values(), key=counts.__getitem__) if counts else None
+    data = [path for path in paths if _formats_of(path) and not _METADATA.fullmatch(path)]
+    counts = Counter(name for path in data or paths for name in _formats_of(path))
+    return max(FORMATS.values(), key=counts.__getitem__) if counts else None

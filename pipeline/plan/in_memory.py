@@ -4,6 +4,7 @@ Units are keyed by their content, so a second run on the same data reuses the fi
 """
 
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -18,8 +19,9 @@ from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.output.workspace import PRIVATE
 from tokenloom.pipeline.plan.inputs import Inputs, list_recipe_inputs
 from tokenloom.transforms.core.errors import TokenloomError, UsageError, printable
-from tokenloom.transforms.core.units import TRAIN
+from tokenloom.transforms.core.media import data_url, media_type
 from tokenloom.transforms.storage import Storage, canonical_url, join
+from tokenloom.transforms.units import TRAIN
 
 # A Dataset, a DatasetDict, a DataFrame, an Arrow table or an iterable of dicts. Their libraries
 # are optional, and so cannot be named.
@@ -161,6 +163,11 @@ def _write_lines(records: Iterable[Any], name: str, file: IO[str]) -> None:
     from tokenloom.transforms.shaping.map_function import as_read
 
     def plain(value: Any) -> Any:
+        if type(value).__module__.startswith("PIL."):
+            value.save(file := io.BytesIO(), "PNG", exif=value.getexif())
+            value = file.getvalue()
+        if isinstance(value, bytes) and media_type(value):
+            return data_url(value)
         if isinstance(read := as_read(value), bytes):
             raise TypeError("it holds binary data")
         return read

@@ -1,7 +1,6 @@
 """The files that a recipe names, each with its source and its split."""
 
-import os
-import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -12,18 +11,20 @@ from tokenloom.pipeline.parallel import in_parallel
 from tokenloom.pipeline.plan import hub
 from tokenloom.pipeline.plan.shaping import shaping_of
 from tokenloom.pipeline.plan.small_files import group_small_files
+from tokenloom.pipeline.plan.split_names import purpose_of, splits_by_names
 from tokenloom.transforms.core.choices import Role
-from tokenloom.transforms.core.errors import TokenloomError, UsageError, printable
-from tokenloom.transforms.core.units import TRAIN, Input
-from tokenloom.transforms.storage import Storage, canonical_url
+from tokenloom.transforms.core.errors import TokenloomError, UsageError, naming_source, printable
+from tokenloom.transforms.core.suffixes import COLUMNAR, formats_named_by
+from tokenloom.transforms.storage import Storage, canonical_url, join
 from tokenloom.transforms.storage.listing import Listing, file_key, list_input, merged
 from tokenloom.transforms.storage.store import shown
+from tokenloom.transforms.units import TRAIN, Input
 
 if TYPE_CHECKING:
     from tokenloom.transforms.readers import Limits
 
-# Not worth opening for metadata.
-_TEXT_FILE = re.compile(r"\.(jsonl?|ndjson|[ct]sv|txt|xlsx)(\.\w+)?$", re.IGNORECASE)
+_FEW_UNITS = 8
+_SUBSET_NEEDS_A_DATASET = "--subset needs a whole dataset as an input: hf://datasets/OWNER/NAME"
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,36 @@ def list_recipe_inputs(recipe: Recipe, storage: Storage) -> Inputs:
     if not (recipe.inputs or recipe.sources or recipe.splits):
         raise UsageError("Name the input: a file, a folder or a glob.")
     sources = list(_sources(recipe))
-    urls = (canonical_url(url) for *_, source in sources for url in source.inputs)
+    urls: Iterator[str] = (canonical_url(url) for *_, source in sources for url in source.inputs)
     if recipe.subset and not any(map(hub.is_dataset, urls)):
-        raise UsageError("--subset needs a whole dataset as an input: hf://datasets/OWNER/NAME")
+        raise UsageError(_SUBSET_NEEDS_A_DATASET)
+    if recipe.from_split and not (recipe.inputs or TRAIN in recipe.splits):
+        raise UsageError("--from-split is for plain inputs. In a source, the key is split.")
     plain: list[Input] = []
     named: list[Input] = []
     skipped: list[str] = []
     for name, split, source in sources:
-        listing = merged([_list(url, split, recipe, storage) for url in source.inputs])
-        columns, shaping = recipe.column | source.column, shaping_of(recipe, source, storage)
+        own = recipe.of_source(name)
+        with naming_source(name):
+            urls = map(canonical_url, source.inputs)
+            if "subset" in source.options and not any(map(hub.is_dataset, urls)):
+                raise UsageError(_SUBSET_NEEDS_A_DATASET)
+            listing = merged([_list(url, split, source, own, storage) for url in source.inputs])
+        with naming_source(name if source.options else None):
+            columns, shaping = own.column, shaping_of(own, storage)
+        # A unit size that the user chose stays.
+        units = sum(file.size for file in listing.files) / recipe.unit_size
+        few = recipe.unit_size == Recipe.unit_size and 1 < units < _FEW_UNITS
         (plain if split == TRAIN else named).extend(
-            Input(0, file, columns, name, listing.splits.get(file.url, split), shaping)
+            Input(
+                0,
+                file,
+                columns,
+                name,
+                listing.splits.get(file.url, split),
+                shaping,
+                has_few_units=few,
+            )
             for file in listing.files
         )
         skipped += listing.skipped
@@ -62,30 +82,56 @@ def _sources(recipe: Recipe) -> Iterator[tuple[str | None, str, Source]]:
     """Each with its name and its split. Those for training come first."""
     yield from ((name, TRAIN, source) for name, source in recipe.sources.items())
     if training := (*recipe.inputs, *recipe.splits.get(TRAIN, ())):
-        yield None, TRAIN, Source(training)
+        yield None, TRAIN, Source(training, split=recipe.from_split)
     yield from ((None, name, Source(it)) for name, it in recipe.splits.items() if name != TRAIN)
 
 
-def _list(name: str, split: str, recipe: Recipe, storage: Storage) -> Listing:
-    """A dataset brings all its splits, but under `--split NAME=` only the one of that name."""
+def _list(name: str, split: str, source: Source, recipe: Recipe, storage: Storage) -> Listing:
+    """A dataset brings all its splits, unless `--split NAME=` or the source asks for one."""
     if hub.is_dataset(url := canonical_url(name)):
         listing = hub.list_dataset(url, recipe.subset, storage)
     else:
         listing = list_input(url, storage, exclude=recipe.output)
-    own = list(dict.fromkeys(listing.splits.values()))
-    if len(own) < 2:
+    splits = listing.splits or (_splits_by_names(url, listing) if source.split else {})
+    own, wanted = list(dict.fromkeys(splits.values())), source.split or split
+    if len(own) < 2 and not source.split:
         return replace(listing, splits={})
-    if split not in own:
-        example = next((it for it in own if split in it), own[0])
-        urls = [file.url for file in listing.files if listing.splits.get(file.url) == example]
-        glob = urls[0] if len(urls) == 1 else os.path.commonprefix(urls) + "*"  # noqa: RUF071
-        raise UsageError(
-            f'{shown(url)} has no split "{split}", but {shown(", ".join(own))}. '
-            f"Name the files of one, as in --split '{split}={shown(glob)}'"
-        )
-    if name not in recipe.splits.get(split, ()):
+    if wanted not in own:
+        is_plain = name in (*recipe.inputs, *recipe.splits.get(TRAIN, ()))
+        raise _no_such_split(url, wanted, own, split, is_plain)
+    if not source.split and name not in recipe.splits.get(split, ()):
         return listing
-    return Listing([it for it in listing.files if listing.splits.get(it.url) == split], [])
+    return Listing([it for it in listing.files if splits.get(it.url) == wanted], [])
+
+
+def _splits_by_names(folder: str, listing: Listing) -> dict[str, str]:
+    """By URL, for a folder that holds train/ and test/, say."""
+    urls = {file.url.removeprefix(join(folder, "")): file.url for file in listing.files}
+    found = splits_by_names([path for path, url in urls.items() if path != url])
+    return {urls[path]: split for split, paths in found.items() for path in paths}
+
+
+def _no_such_split(url: str, wanted: str, own: list[str], split: str, is_plain: bool) -> UsageError:
+    """The error for a split that a dataset lacks.
+
+    `split` is the one of the output that the records were to go to.
+    """
+    if not own:
+        return UsageError(
+            f'{shown(url)} has no splits to take "{printable(wanted)}" from. Name a dataset or a '
+            "folder that has them, or ask for no split."
+        )
+    alike = [it for it in own if purpose_of(it) == purpose_of(wanted)] or own
+    example = shown(next((it for it in alike if "sft" in it), alike[0]))
+    if split != TRAIN:
+        remedy = f"Give it its own name: --split {shlex.quote(f'{example}={shown(url)}')}"
+    elif is_plain:
+        remedy = f"Choose one, as with --from-split {example}"
+    else:
+        remedy = f"Choose one in the source, as with split: {example}"
+    return UsageError(
+        f'{shown(url)} has no split "{printable(wanted)}", but {shown(", ".join(own))}. {remedy}'
+    )
 
 
 def _by_split(plain: list[Input], named: list[Input]) -> list[Input]:
@@ -125,7 +171,8 @@ def class_names(inputs: Sequence[Input], storage: Storage, limits: "Limits") -> 
         by_column = readers.class_names(input.file, storage, limits)
         return by_column.get(find_key(by_column, field) or field, ())
 
-    tables = [it for it in inputs if not _TEXT_FILE.search(it.file.url)]
+    # A file that is named as another format is not worth opening for metadata.
+    tables = [it for it in inputs if set(formats_named_by(it.file.url)[-1:]) <= set(COLUMNAR)]
     found = zip(in_parallel(names_in, tables), tables, strict=True)
     files = {names: shown(input.file.url) for names, input in found if names}
     if len(files) > 1:

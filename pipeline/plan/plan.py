@@ -1,6 +1,8 @@
 """The plan of a run: what it reads, with which tokenizer and by which rules."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import msgspec
 
@@ -8,31 +10,46 @@ from tokenloom.pipeline.graph import WorkerPlan
 from tokenloom.pipeline.options.recipe import Recipe
 from tokenloom.pipeline.output.workspace import Workspace
 from tokenloom.pipeline.plan.evaluation import EvaluationSet
+from tokenloom.pipeline.plan.images import check_images, has_images, with_named_images
 from tokenloom.pipeline.plan.inputs import Inputs, class_names
 from tokenloom.pipeline.plan.postprocess_checks import check_postprocess
-from tokenloom.pipeline.plan.rules import resolve_rules, resolve_tokenizer
+from tokenloom.pipeline.plan.rules import resolve_rules, resolve_tokenizer, rules_by_source
 from tokenloom.pipeline.plan.sample import Sample, limits_of, refuse_faulty_input, take_sample
+from tokenloom.pipeline.plan.template import with_template
+from tokenloom.pipeline.runners import largest_size
 from tokenloom.pipeline.runners.job import JobResults, Runner
-from tokenloom.transforms.core.choices import Task
+from tokenloom.pipeline.runners.local.runner import LocalRunner
+from tokenloom.transforms.core.choices import EncoderChoice, Task
 from tokenloom.transforms.core.fingerprints import fingerprint
 from tokenloom.transforms.core.notices import Notice
+from tokenloom.transforms.core.records import Records
 from tokenloom.transforms.core.rules import LOGIC_VERSION, Rules
-from tokenloom.transforms.core.units import UnitStore
+from tokenloom.transforms.encoders.fast.byte_level import LARGE_VOCABULARY
+from tokenloom.transforms.encoders.loading import preload_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer
-from tokenloom.transforms.readers.settings import ReadSettings
+from tokenloom.transforms.readers import keys
+from tokenloom.transforms.readers.settings import Readings, ReadSettings
 from tokenloom.transforms.storage import Storage, join
-from tokenloom.transforms.tokenize import qualify
+from tokenloom.transforms.tokenize.qualification import Qualification, qualify, repays_loading
 from tokenloom.transforms.tokenize.tasks.prompt import with_prompt_column
+from tokenloom.transforms.units import Input, UnitStore
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class RecordPlan:
+    """All that decides the rows of a record. A run, a preview and `Tokenize` share it."""
+
     recipe: Recipe
     inputs: Inputs
     # Records from the start of some inputs.
     sample: Sample
     staged: StagedTokenizer
-    rules: Rules
+    # By source. Under None are the recipe's own, which plain inputs and `splits` get.
+    source_rules: dict[str | None, Rules]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(RecordPlan):
     evaluation: EvaluationSet
     store: UnitStore
     results: JobResults
@@ -45,40 +62,89 @@ class Plan:
         return self.store.storage
 
     @property
-    def settings_hash(self) -> str:
-        """Covers all that shapes a unit's shard, but for its own bytes and columns."""
-        parts = (self.staged.fingerprint, self.rules, self.recipe.format, limits_of(self.recipe))
-        return fingerprint(LOGIC_VERSION, *parts)
+    def rules(self) -> Rules:
+        return self.source_rules[None]
 
     @property
     def reading(self) -> ReadSettings:
-        return ReadSettings(
-            self.storage,
-            limits_of(self.recipe),
-            self.results.url("spill"),
-            self.rules.task,
-            self.settings_hash,
-            also_read=(*self.recipe.carry, *self.sample.media_fields),
+        return self._readings[None]
+
+    def of_source(self, name: str | None) -> "Plan":
+        """The plan as one source sees it: its `recipe`, `rules` and `sample` are its own."""
+        return replace(
+            self,
+            recipe=self.recipe.of_source(name),
+            source_rules={None: self.source_rules[name]},
+            sample=self.sample.of_source(name),
         )
 
+    def readings(self, reusable: Container[str] = frozenset()) -> Readings:
+        """How to read each source. Workers do not parse the units whose keys are `reusable`."""
+        return {name: replace(it, reusable=reusable) for name, it in self._readings.items()}
 
-def make_plan(recipe: Recipe, inputs: Inputs, workspace: Workspace) -> Plan:
-    """All that a sample can settle. String labels and a percentile are left to `survey`."""
-    storage = workspace.storage
-    sample = take_sample(recipe, inputs.files, storage)
+    def signature(self, input: Input) -> str | None:
+        return keys.signature(input, self._readings[input.source])
+
+    @property
+    def tries_fast_encoder(self) -> bool:
+        size = sum(map(largest_size, self.inputs.grouped))
+        return self.rules.encoder is EncoderChoice.AUTO and repays_loading(self.staged, size)
+
+    def qualification(self) -> Qualification:
+        """Which encoder the workers use. The first call for an input loads and tests it."""
+        if not self.tries_fast_encoder:
+            return Qualification(EncoderChoice.REFERENCE)
+        return qualify(self.staged, self.rules, self.storage, self.sample.records)
+
+    @cached_property
+    def _readings(self) -> Readings:
+        def reading(plan: Plan) -> ReadSettings:
+            recipe, limits = plan.recipe, limits_of(plan.recipe)
+            settings = (plan.staged.fingerprint, plan.rules, recipe.format, limits)
+            return ReadSettings(
+                plan.storage,
+                limits,
+                plan.results.url("spill"),
+                plan.rules.task,
+                fingerprint(LOGIC_VERSION, *settings),
+                also_read=recipe.carry,
+            )
+
+        return {name: reading(self.of_source(name)) for name in self.source_rules}
+
+
+def plan_records(
+    recipe: Recipe, inputs: Inputs, storage: Storage, earlier_date: str | None = None
+) -> RecordPlan:
+    """All that a sample can settle. String labels and a percentile are left to `survey`.
+
+    Without input files, as under `Tokenize`, the task stays the recipe's.
+    """
+    sample = Sample(recipe.task, Records([], []), [])
+    sample = take_sample(recipe, inputs.files, storage) if inputs.files else sample
     staged = resolve_tokenizer(recipe, storage)
-    earlier_date = workspace.previous.manifest.recipe.get("date") if workspace.previous else None
+    inputs, sample = with_template(inputs, sample, recipe, staged)
+    if staged.processor and has_images(sample):
+        check_images(recipe, staged)
+        inputs = with_named_images(inputs, sample)
     rules = resolve_rules(recipe, sample.task, staged, earlier_date)
     rules = with_prompt_column(rules, sample.records)
     if rules.task is Task.CLASSIFY and not rules.labels:
         rules = replace(rules, labels=class_names(inputs.files, storage, limits_of(recipe)))
-    check_postprocess(recipe, rules, staged, inputs.files)
+    source_rules = rules_by_source(recipe, rules, staged)
+    return RecordPlan(
+        recipe=recipe, inputs=inputs, sample=sample, staged=staged, source_rules=source_rules
+    )
+
+
+def make_plan(recipe: Recipe, inputs: Inputs, workspace: Workspace) -> Plan:
+    storage = workspace.storage
+    earlier_date = workspace.previous.manifest.recipe.get("date") if workspace.previous else None
+    records = plan_records(recipe, inputs, storage, earlier_date)
+    staged = records.staged
+    check_postprocess(recipe, records.source_rules[None], staged, records.inputs.files)
     return Plan(
-        recipe=recipe,
-        inputs=inputs,
-        sample=sample,
-        staged=staged,
-        rules=rules,
+        **vars(records),
         evaluation=EvaluationSet.of(recipe, storage),
         store=workspace.store,
         results=JobResults(workspace.scratch, storage),
@@ -88,16 +154,22 @@ def make_plan(recipe: Recipe, inputs: Inputs, workspace: Workspace) -> Plan:
 
 
 def plan_for_workers(plan: Plan, runner: Runner) -> WorkerPlan:
-    """With the encoder that qualified, and the tokenizer where the workers can read it.
+    """The plan as workers get it: with the encoder that passed its checks, and the tokenizer where
+    they can read it.
 
     Both take time, so call it only where a job has to run.
     """
-    runner.warm_up()
     staged, storage = plan.staged, plan.storage
+    # A small vocabulary is ready sooner if each worker loads it while Beam builds the job.
+    if isinstance(runner, LocalRunner) and staged.vocab_size >= LARGE_VOCABULARY:
+        tokenizer = staged.folder, staged.vocabulary_fingerprint
+        runner.load_once(partial(preload_encoders, *tokenizer, plan.tries_fast_encoder))
+    else:
+        runner.warm_up()
     refuse_faulty_input(
-        plan.sample.heads, plan.recipe, plan.inputs.files, staged, plan.rules, storage
+        plan.sample.heads, plan.recipe, plan.inputs.files, staged, plan.source_rules, storage
     )
-    qualification = qualify(staged, plan.rules, storage, plan.sample.records)
+    encoder = plan.qualification().encoder
     if not runner.is_local:
         folder = plan.results.url("tokenizer")
         for name in staged.files:
@@ -105,9 +177,9 @@ def plan_for_workers(plan: Plan, runner: Runner) -> WorkerPlan:
         staged = msgspec.structs.replace(staged, folder=folder)
     return WorkerPlan(
         inputs=plan.inputs.grouped,
-        reading=plan.reading,
+        readings=plan.readings(),
         staged=staged,
-        rules=replace(plan.rules, encoder=qualification.encoder),
+        rules={name: replace(it, encoder=encoder) for name, it in plan.source_rules.items()},
         format=plan.recipe.format,
         store=plan.store,
         results=plan.results,

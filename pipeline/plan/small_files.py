@@ -9,11 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from tokenloom.transforms.core.units import Input
 from tokenloom.transforms.storage import File
+from tokenloom.transforms.units import MOST_FILES_APART, Input
 
-# Up to this many files, each keeps its own units and its own line in the statistics.
-MOST_FILES_APART = 50
 # A file is small below this share of a unit. A group has about the next share, or this many files.
 _SMALL, _GROUP_SHARE, _GROUP_FILES = 1 / 64, 1 / 4, 256
 

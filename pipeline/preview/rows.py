@@ -8,11 +8,13 @@ from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from enum import StrEnum, auto
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
-from tokenloom.pipeline.report.terminal import counted
-from tokenloom.transforms.core.choices import Task
+from tokenloom.pipeline.terminal import counted
+from tokenloom.transforms.core.choices import Kind, Task
+from tokenloom.transforms.core.columns import LOSS_WEIGHTS
 from tokenloom.transforms.core.rules import IGNORED
+from tokenloom.transforms.tokenize.weights import ANNOTATIONS
 
 SIDES = ("chosen", "rejected")
 
@@ -24,6 +26,46 @@ class TokenKind(StrEnum):
     PADDING = auto()
 
 
+class Loss(NamedTuple):
+    """How a token of a trained turn counts. An output knows only the weight."""
+
+    weight: float
+    kind: str | None = None
+    # Its position among the messages that the row shows.
+    message: int | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.weight == 1 and self.kind in (None, Kind.ANSWER)
+
+    def __str__(self) -> str:
+        """
+        >>> str(Loss(0.5, "reasoning")), str(Loss(1, "answer")), str(Loss(1))
+        ('reasoning *0.5', 'answer', '*1')
+        """
+        weight = "" if self.weight == 1 and self.kind else f"*{self.weight:g}"
+        return f"{self.kind or ''} {weight}".strip()
+
+
+@dataclass(frozen=True)
+class RowImage:
+    # Its tokens within their part.
+    start: int
+    stop: int
+    width: int
+    height: int
+    path: str | None
+    data: bytes
+
+    @property
+    def middle(self) -> int:
+        """The token that says whether it was cut. Those at its ends can be another image's too."""
+        return (self.start + self.stop) // 2
+
+    def __str__(self) -> str:
+        return f"{self.width}×{self.height}, {counted(self.stop - self.start, 'token')}"
+
+
 @dataclass(frozen=True)
 class RowPart:
     name: str
@@ -31,6 +73,15 @@ class RowPart:
     kinds: list[TokenKind]
     # What the model sees before it, which can decide whether it begins with a space.
     context: list[int] = field(default_factory=list)
+    # One for each id, or empty where nothing is known.
+    known_losses: list[Loss | None] = field(default_factory=list)
+    images: Sequence[RowImage] = ()
+
+    @property
+    def losses(self) -> list[Loss | None]:
+        return self.known_losses or [
+            Loss(1.0) if it is TokenKind.TRAINED else None for it in self.kinds
+        ]
 
     def count(self, *kinds: TokenKind) -> int:
         return sum(map(self.kinds.count, kinds))
@@ -40,7 +91,9 @@ class RowPart:
         return self.count(TokenKind.TRAINED, TokenKind.MASKED)
 
     def __getitem__(self, where: slice) -> "RowPart":
-        return RowPart(self.name, self.ids[where], self.kinds[where], self.context)
+        return RowPart(
+            self.name, self.ids[where], self.kinds[where], self.context, self.known_losses[where]
+        )
 
 
 @dataclass(frozen=True)
@@ -50,10 +103,14 @@ class PreviewRow:
     line: int
     parts: list[RowPart]
     label: str | None = None
+    # For a row of an output: its split and its index there, from 0, and each record's place.
+    split: str | None = None
+    index: int | None = None
+    records: Sequence[tuple[str, int]] = ()
 
 
 def parts_of(row: dict[str, Any], task: Task) -> list[RowPart]:
-    """`row` has the columns of the default profile."""
+    """The parts of a row that has the columns of the default profile."""
     match task:
         case Task.PREFERENCE:
             whole = _part("prompt", row, "prompt_")
@@ -63,7 +120,7 @@ def parts_of(row: dict[str, Any], task: Task) -> list[RowPart]:
                 if kind is TokenKind.MASKED
             ]
             sides = (_part(side, row, f"{side}_")[len(ids) :] for side in SIDES)
-            answers = [RowPart(side.name, side.ids, side.kinds, context=ids) for side in sides]
+            answers = [replace(side, context=ids) for side in sides]
             return [RowPart("prompt", ids, [TokenKind.MASKED] * len(ids)), *answers]
         case Task.SEQ2SEQ:
             target = [label for label in row["labels"] if label != IGNORED]
@@ -79,7 +136,7 @@ def parts_of(row: dict[str, Any], task: Task) -> list[RowPart]:
     # Any padding stays with the last example.
     bounds = pairwise([0, *accumulate(row["seq_lengths"][:-1]), None])
     return [
-        RowPart(f"example {number}", whole.ids[start:stop], whole.kinds[start:stop])
+        replace(whole[start:stop], name=f"example {number}")
         for number, (start, stop) in enumerate(bounds, start=1)
     ]
 
@@ -106,7 +163,11 @@ def describe_row(row: PreviewRow) -> str:
     if sides := [part.length for part in row.parts if part.name in SIDES]:
         length = f"{counted(row.parts[0].length + max(sides), 'token')} on the longer side"
         counts = {f"{name} in all": kind for name, kind in counts.items()}
-    phrases = [length]
+    kinds = (
+        part.kinds[it.middle] for part in row.parts if part.name != SIDES[1] for it in part.images
+    )
+    images = sum(kind is not TokenKind.CUT for kind in kinds)
+    phrases = [length, counted(images, "image")] if images else [length]
     phrases += [f"{count(kind):,} {name}" for name, kind in counts.items() if count(kind)]
     return ", ".join(phrases if row.label is None else [*phrases, f"label {row.label}"])
 
@@ -122,7 +183,14 @@ def _part(name: str, row: dict[str, Any], prefix: str = "") -> RowPart:
         else TokenKind.TRAINED
         for attended, label in zip(row[f"{prefix}attention_mask"], labels, strict=True)
     ]
-    return RowPart(name, ids, kinds)
+    weights = row.get(LOSS_WEIGHTS.name) or [float(it is TokenKind.TRAINED) for it in kinds]
+    annotations = row.get(prefix + ANNOTATIONS) or [None] * len(ids)
+    losses = [
+        # As the user wrote it, and not as a float32 rounds it.
+        Loss(float(f"{weight:.7g}"), **annotation or {}) if weight or annotation else None
+        for weight, annotation in zip(weights, annotations, strict=True)
+    ]
+    return RowPart(name, ids, kinds, [], losses)
 
 
 def with_cut_tokens(kept: RowPart, whole: list[int], start: int) -> RowPart:
@@ -169,4 +237,6 @@ def common_start(first: Sequence[object], second: Sequence[object]) -> int:
 
 def joined(pieces: list[RowPart]) -> RowPart:
     ids = [token for piece in pieces for token in piece.ids]
-    return replace(pieces[0], ids=ids, kinds=[kind for piece in pieces for kind in piece.kinds])
+    kinds = [kind for piece in pieces for kind in piece.kinds]
+    losses = [loss for piece in pieces for loss in piece.losses]
+    return replace(pieces[0], ids=ids, kinds=kinds, known_losses=losses)

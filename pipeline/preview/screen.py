@@ -4,14 +4,21 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
-from rich.console import RenderableType
+from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from tokenloom.pipeline.preview.rows import SIDES, PreviewRow, RowPart, TokenKind, describe_row
+from tokenloom.pipeline.preview.rows import (
+    SIDES,
+    Loss,
+    PreviewRow,
+    RowPart,
+    TokenKind,
+    describe_row,
+)
 from tokenloom.pipeline.preview.tokens import Token, TokenizedText, TokenRun, Vocabulary
 from tokenloom.pipeline.preview.view import View
-from tokenloom.pipeline.report.terminal import Line, counted, open_console, table
+from tokenloom.pipeline.terminal import Line, counted, listed, open_console, table
 from tokenloom.transforms.core.errors import printable
 from tokenloom.transforms.core.rejects import Reason
 
@@ -21,8 +28,8 @@ _MOST_REJECTS = 10
 
 
 class Screen:
-    def __init__(self, lists_ids: bool) -> None:
-        self._console = open_console()
+    def __init__(self, lists_ids: bool, console: Console | None = None) -> None:
+        self._console = console or open_console()
         self._lists_ids = lists_ids
         # Sixteen colours cannot tell the shades apart.
         colours = self._console.color_system in ("256", "truecolor") and not self._console.no_color
@@ -30,11 +37,11 @@ class Screen:
 
     def show_views(self, views: list[View]) -> None:
         for view in views:
-            print(table(_summary(view)), end="\n\n")
+            self._show_table(_summary(view))
             for row in view.rows:
                 self._show_row(row, view)
         if len(views) > 1:
-            print(table(map(_totals, views), "The rows above, uncut"), end="\n\n")
+            self._show_table(map(_totals, views), "The rows above, uncut")
         if any(view.rows for view in views) and not self._lists_ids:
             self._console.print(self._painter.legend())
 
@@ -55,11 +62,11 @@ class Screen:
                 verdict = f'It does not survive decoding, which gives "{printable(text.decoded)}".'
                 self._console.print(verdict, style="yellow", end="\n\n", soft_wrap=True)
 
+    def _show_table(self, lines: Iterable[Line], heading: str = "") -> None:
+        self._console.print(Text.from_ansi(table(lines, heading)), end="\n\n", soft_wrap=True)
+
     def _show_row(self, row: PreviewRow, view: View) -> None:
-        place = (
-            f"{posixpath.basename(row.file)}, {'row' if view.from_output else 'line'} {row.line}"
-        )
-        self._title(place, describe_row(row))
+        self._title(_place(row), describe_row(row))
         sides = [part for part in row.parts if part.name in SIDES]
         # Two listings would not fit beside each other.
         beside = [] if self._lists_ids else sides
@@ -82,6 +89,14 @@ class Screen:
     def _title(self, name: str, facts: str) -> None:
         title = Text.assemble((printable(name), "bold"), ": ", printable(facts))
         self._console.print(title, soft_wrap=True)
+
+
+def _place(row: PreviewRow) -> str:
+    places = row.records if row.split else [(row.file, row.line)]
+    records = listed((f"{posixpath.basename(file)}, line {line}" for file, line in places), 2)
+    if not row.split:
+        return records
+    return f"{row.split} row {row.index}" + (f" ({records})" if records else "")
 
 
 def _name(part: RowPart) -> str:
@@ -116,7 +131,7 @@ def _summary(view: View) -> Iterator[Line]:
         yield "Rejected", f"{len(rejects) - _MOST_REJECTS:,} more, which --json lists"
     yield from (("Note", note) for note in view.notes)
     if not view.rows:
-        yield "Warning", "None of the first records gives a row."
+        yield "Warning", view.nothing_found
 
 
 # Two shades take turns, so that the tokens' edges show. Each sets both colours, to suit any theme.
@@ -129,8 +144,8 @@ _SHADES = {
 _SPECIAL = {TokenKind.TRAINED: "bold color(90)", TokenKind.MASKED: "bold color(219)"}
 _BRACKETS = {TokenKind.TRAINED: ("⟦", "⟧"), TokenKind.CUT: ("⟪", "⟫")}
 _EDGE, _NEWLINE = "│", "↵"
-# The data must not be able to pose as a mark.
-_MARKS = re.compile("[⟦⟧⟪⟫⟨⟩│↵]")
+# Where the data holds one of the preview's own symbols, it is shown escaped.
+_SYMBOLS = re.compile("[⟦⟧⟪⟫⟨⟩⁅⁆│↵]")
 
 
 class Painter:
@@ -147,6 +162,8 @@ class Painter:
         text = Text(overflow="fold")
         for run in runs:
             opening, closing = ("", "") if self._colours else _BRACKETS.get(run.kind, ("", ""))
+            if run.caption:
+                text.append(f"⁅{run.caption}⁆", "cyan")
             text.append(opening)
             self._append(text, run.head)
             if run.omitted:
@@ -166,14 +183,14 @@ class Painter:
                 *map(str, (token.id, token.start, token.end)),
                 Text(printable(token.string)),
                 Text.assemble('"', (printable(token.text), self._style(token, 0)), '"'),
-                f"{token.kind}, special" if token.special else token.kind.value,
+                ", ".join(_traits(token)),
             )
         return table
 
     def _append(self, text: Text, tokens: list[Token]) -> None:
         opens_line = True
         for number, token in enumerate(token for token in tokens if token.text):
-            lines = [_MARKS.sub(_escaped, printable(line)) for line in token.text.split("\n")]
+            lines = [_SYMBOLS.sub(_escaped, printable(line)) for line in token.text.split("\n")]
             shown = f"{_NEWLINE}\n".join(lines)
             if not self._colours:
                 shown = re.sub("^( *)(.*)", r"\1⟨\2⟩", shown) if token.special else shown
@@ -186,6 +203,15 @@ class Painter:
             return ""
         shade = _SHADES[token.kind][number % 2]
         return f"{shade} {_SPECIAL.get(token.kind, 'bold')}" if token.special else shade
+
+
+def _traits(token: Token) -> Iterator[str]:
+    yield token.kind.value
+    loss = Loss(token.weight, token.loss_kind)
+    if (token.weight or token.loss_kind) and not loss.is_plain:
+        yield str(loss)
+    if token.special:
+        yield "special"
 
 
 def _escaped(match: re.Match[str]) -> str:

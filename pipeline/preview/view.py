@@ -26,6 +26,8 @@ class View:
     unused_fields: list[str] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # What to say if there is no row.
+    nothing_found: str = "None of the first records gives a row."
 
     def as_json(self) -> dict[str, Any]:
         plain = ("task", "tokenizer", "max_length", "layouts", "template", "unused_fields", "notes")
@@ -36,5 +38,17 @@ class View:
 
     def _row(self, row: PreviewRow) -> dict[str, Any]:
         tokens = {part.name: list(map(asdict, self.vocabulary.tokens(part))) for part in row.parts}
-        place = "row" if self.from_output else "line"
-        return {"file": row.file, place: row.line, "label": row.label, "parts": tokens}
+        place: dict[str, Any] = {"line": row.line}
+        if self.from_output:
+            records = [{"file": file, "line": line} for file, line in row.records]
+            place = {"row": row.line, "split": row.split, "index": row.index, "records": records}
+        images = [
+            {
+                "part": part.name,
+                **{name: value for name, value in vars(it).items() if name != "data"},
+            }
+            for part in row.parts
+            for it in part.images
+        ]
+        shown = {"file": row.file, **place, "label": row.label, "parts": tokens}
+        return shown | {"images": images} if images else shown

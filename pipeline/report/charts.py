@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, count, pairwise
 
 from tokenloom.pipeline.output.manifest import Lengths, Manifest, OutputStats
-from tokenloom.pipeline.report.terminal import share
+from tokenloom.pipeline.terminal import share
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.statistics import Histogram
 

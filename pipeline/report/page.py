@@ -17,9 +17,10 @@ from tokenloom.pipeline.preview.rows import common_start
 from tokenloom.pipeline.preview.tokens import Vocabulary
 from tokenloom.pipeline.report.charts import candidates_of, charts_of
 from tokenloom.pipeline.report.comparison import changes
-from tokenloom.pipeline.report.samples import reject_examples, sample_rows
-from tokenloom.pipeline.report.summary import by_count, describe_output
-from tokenloom.pipeline.report.terminal import counted, share
+from tokenloom.pipeline.report.mix import MIX_HEADER, mix_caption, mix_lines
+from tokenloom.pipeline.report.samples import reject_examples, sample_images, sample_rows
+from tokenloom.pipeline.report.summary import describe_output, notice_lines
+from tokenloom.pipeline.terminal import by_count, counted, share
 from tokenloom.transforms.core.errors import printable
 from tokenloom.transforms.encoders.loading import load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer
@@ -45,16 +46,20 @@ def render_report(
         stats=stats,
         summary=list(describe_output(manifest, stats)),
         warnings=[it.message for it in stats.notices if it.level == "warning"],
-        notes=[it.message for it in stats.notices if it.level == "note"],
+        notes=[text for label, text in notice_lines(stats.notices, stats) if label == "Note"],
         charts=charts,
         chart_data=[dataclasses.asdict(chart) for chart in charts],
         candidates=candidates_of(manifest, stats),
         changes=changes(earlier, stats) if earlier and earlier != stats else [],
         labels=by_count(stats.labels)[:_MOST_LISTED],
+        mix_header=MIX_HEADER,
+        mix_caption=mix_caption(manifest),
+        mix=mix_lines(manifest, stats),
         sources=_largest(stats.sources),
         rejected=by_count(stats.rejected),
         examples=reject_examples(stats.rejected, draft.rejects()),
         samples=sample_rows(manifest, draft, vocabulary, storage),
+        images=sample_images(manifest, draft, vocabulary, storage),
         name_of=name_of,
     )
 

@@ -1,14 +1,15 @@
 """A job, the runner that takes it, and the folder through which its results come back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import msgspec
 
+from tokenloom.pipeline.parallel import streamed
 from tokenloom.transforms.core.statistics import Statistics
-from tokenloom.transforms.core.units import Input
 from tokenloom.transforms.storage import Storage, join
+from tokenloom.transforms.units import Input
 
 if TYPE_CHECKING:
     from apache_beam import Pipeline
@@ -36,7 +37,7 @@ class Runner(Protocol):
     is_local: bool
 
     def warm_up(self) -> None:
-        """A job is likely to follow: start what takes time, without waiting for it."""
+        """Starts what a job will need and takes time, without waiting for it."""
 
     def run(self, job: Job) -> None:
         """Returns when the job is done, or raises TokenloomError."""
@@ -50,7 +51,7 @@ class Runner(Protocol):
 
 @dataclass(frozen=True)
 class JobResults:
-    """The folder in which a job saves small collections for the driver."""
+    """The folder in which a job saves collections for the driver."""
 
     folder: str
     storage: Storage
@@ -62,5 +63,12 @@ class JobResults:
         """A saved collection. It is a list, which `kind` may also take as a set."""
         return msgspec.msgpack.decode(self.storage.read(self.url(name)), type=kind)
 
-    def statistics(self, name: str) -> Statistics:
-        return Statistics.total(self.read(name, list[Statistics]))
+    def stream(self, name: str, kind: type[T]) -> Iterator[T]:
+        """The elements of a collection that was saved `InParts`, in no order."""
+        decoder = msgspec.msgpack.Decoder(list[kind])  # type: ignore[valid-type]
+        for part in streamed(self.storage.read, self.read(name, list[str])):
+            yield from decoder.decode(part)
+
+    def statistics(self, name: str) -> dict[str | None, Statistics]:
+        """By source."""
+        return dict(self.read(name, list[tuple[str | None, Statistics]]))

@@ -7,6 +7,7 @@ message. Read this file against Beam's source before raising the cap in setup.py
 import argparse
 import functools
 import pkgutil
+import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ TESTED = "apache-beam 2.78 with grpcio 1.86"
 _OPTIONS = "apache_beam.options.pipeline_options"
 _DATAFLOW_CLIENT = "apache_beam.runners.dataflow.internal.apiclient:DataflowApplicationClient"
 _PORTABILITY = "apache_beam.runners.portability"
+_UBER_JAR_JOB = f"{_PORTABILITY}.abstract_job_service:UberJarBeamJob"
 
 
 def _private(owner: str, *attributes: str) -> Any:
@@ -40,7 +42,7 @@ class _ModuleWith:
 
 
 def parser_of_beams_flags() -> argparse.ArgumentParser:
-    """Beam builds this parser only for its own use."""
+    """A parser of Beam's flags, which Beam builds only for its own use."""
     kind = _private(f"{_OPTIONS}:_BeamArgumentParser")
     parser: argparse.ArgumentParser = kind(
         add_help=False, allow_abbrev=False, conflict_handler="resolve"
@@ -52,7 +54,7 @@ def parser_of_beams_flags() -> argparse.ArgumentParser:
 
 
 def use_own_workers(start: Callable[[Callable[[], None]], None]) -> None:
-    """For the local engine: `start` gets each SDK worker to run, instead of a new interpreter."""
+    """Makes the local engine hand each SDK worker to `start`, instead of a new interpreter."""
     handler = _private(
         f"{_PORTABILITY}.fn_api_runner.worker_handlers:SubprocessSdkWorkerHandler",
         *("start_worker", "stop_worker"),
@@ -77,7 +79,8 @@ def _run_sdk_worker(address: str, worker_id: str) -> None:
 
 @functools.cache
 def leave_signals_to_the_driver() -> None:
-    """Beam's handler of Ctrl-C stops the job server, so nothing is left to cancel the job with.
+    """Keeps Beam from handling signals. Beam's handler of Ctrl-C stops the job server, so nothing
+    is left to cancel the job with.
 
     Installing it also fails off the main thread. The server is still stopped when Python exits.
     """
@@ -93,32 +96,21 @@ def shield_the_job_server() -> None:
     module.subprocess = _ModuleWith(module.subprocess, Popen=popen)
 
 
-@functools.cache
-def mend_flinks_rest_client() -> None:
-    """Beam cancels by a path that Flink does not have, and reads errors from a deprecated field."""
-    module = _private(f"{_PORTABILITY}.flink_uber_jar_job_server", "requests")
-    job = _private(f"{module.__name__}:FlinkBeamJob", "cancel", "get", "request", "delete_jar")
-    get = job.get
+def open_uber_jar(job: Any, path: str, port: int) -> None:
+    """Beam's `UberJarBeamJob.prepare`, but at a path of ours: Beam's own stays after a failure."""
+    _private(_UBER_JAR_JOB, "_start_artifact_service", "_stop_artifact_service")
+    job._jar = shutil.copyfile(job._executable_jar, path)
+    job._start_artifact_service(path, port)
 
-    def cancel(self: Any) -> None:
-        self.request(module.requests.patch, f"v1/jobs/{self._flink_job_id}", 202, timeout=60)
-        self.delete_jar()
 
-    def get_with_history(self: Any, path: str, **options: Any) -> Any:
-        answer = get(self, path, **options)
-        if path.endswith("/exceptions"):
-            answer["all-exceptions"] = [
-                {"timestamp": entry["timestamp"], "exception": entry["stacktrace"]}
-                for entry in reversed(answer["exceptionHistory"]["entries"])
-            ]
-        return answer
-
-    job.cancel, job.get = cancel, get_with_history
+def close_uber_jar(job: Any) -> None:
+    """Adds the graph and the options to the staged files."""
+    job._stop_artifact_service()
 
 
 @functools.cache
 def poll_dataflow_patiently() -> None:
-    """Beam retries a 5xx while it polls, but gives a healthy job up at the first 429."""
+    """Makes Beam retry a 429 while it polls Dataflow. It would give a healthy job up."""
     client = _private(_DATAFLOW_CLIENT, "get_job", "list_messages")
     patiently = _private("apache_beam.utils.retry:with_exponential_backoff")(
         num_retries=60,

@@ -21,7 +21,7 @@ def verify(output: Output, model: StagedTokenizer | None = None) -> Verdict:
     verdict.problems += [*of_shards, *documents]
     if stats:
         # A faulty shard has been named already, and its tokens could not all be counted.
-        tokens = stats.tokens if of_shards else checker.tokens
+        tokens = stats.tokens if of_shards or output.manifest.holds_records else checker.tokens
         verdict.problems += _check_counts(output.manifest, stats, tokens)
     try:
         verdict.problems += check_for_strays(output)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tokenloom.pipeline.output.folder import MANIFEST, Output
 from tokenloom.pipeline.output.manifest import Shard
+from tokenloom.pipeline.verify.records import check_records
 from tokenloom.pipeline.verify.rows import RowChecker, column_faults
 from tokenloom.pipeline.verify.verdict import Problem
 from tokenloom.transforms.core.choices import Profile
@@ -91,6 +92,9 @@ class ShardChecker:
         return table.combine_chunks()
 
     def _check_rows(self, stored: pa.Table, path: str) -> Iterator[Problem]:
+        if self._profile is Profile.MESSAGES:
+            yield from check_records(stored, self._manifest.task, path)
+            return
         try:
             rows = from_profile(stored, self._profile, self._manifest.task)
         except (*_MALFORMED, TokenloomError) as error:

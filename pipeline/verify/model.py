@@ -32,7 +32,7 @@ def compare_with_model(
     if made.eos_id != model.eos_id and output.manifest.task is not Task.CLASSIFY:
         detail = (
             f"The data's EOS is id {made.eos_id}, and that of {name} is {model.eos_id}. Run the "
-            f"job again, or serve the model with {_FOLDER} and say so here with --eos-token."
+            f"job again, or serve the model with {_FOLDER} and pass verify its --eos-token."
         )
         verdict.problems.append(Problem("other_eos", _FOLDER, detail))
     if made.template_fingerprint != model.template_fingerprint:
@@ -40,6 +40,14 @@ def compare_with_model(
             verdict.notes.append(f"{name} has another chat template, but no row went through one.")
         else:
             verdict.problems.append(_other_template(output, model))
+    ours, theirs = made.processor, model.processor
+    # Settings that were given on purpose are meant to differ from the model's.
+    if stats and stats.images and ours and not ours.arguments and ours != theirs:
+        detail = (
+            f"The images were laid out by {ours.name}, and {name} lays them out otherwise, or "
+            f"takes none. Run the job again with --tokenizer {name}."
+        )
+        verdict.problems.append(Problem("other_processor", _FOLDER, detail))
     longest = stats.lengths["after"].max if stats else 0
     if model.model_max_length and longest > model.model_max_length:
         verdict.notes.append(
@@ -54,18 +62,18 @@ def _other_template(output: Output, model: StagedTokenizer) -> Problem:
     theirs = "which has none" if model.template_is_built_in else "not with its own"
     detail = (
         f"The vocabulary is that of {redact(model.name)}, but the chats were rendered with {ours} "
-        f"chat template, {theirs}. Run the job again, or serve the model with {_FOLDER} and say so "
-        "here with --chat-template."
+        f"chat template, {theirs}. Run the job again, or serve the model with {_FOLDER} and pass "
+        "verify its --chat-template."
     )
     return Problem("other_template", _FOLDER, detail)
 
 
 def _vocabulary_differences(output: Output, model: StagedTokenizer) -> Iterator[str]:
-    """Fingerprints can differ between releases of the library, so the contents decide."""
+    """Each way in which the two give other ids. Fingerprints alone can differ for no reason."""
     try:
         ours = stored_backend(output)
     except (TokenloomError, OSError):
-        yield "its fingerprint is another, and the output's own copy cannot be read to say how"
+        yield "its fingerprint differs, and the output's tokenizer cannot be read to compare them"
         return
     theirs = type(ours).from_buffer(output.storage.read(join(model.folder, "tokenizer.json")))
     known, wanted = theirs.get_vocab(), ours.get_vocab()

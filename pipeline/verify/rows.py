@@ -1,7 +1,4 @@
-"""Checks a shard's columns, and the ids, masks and labels of all of its rows at once.
-
-The schemas are stated here a second time, so that a fault in the code that writes them shows.
-"""
+"""Checks a shard's columns, and the ids, masks and labels of all of its rows at once."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,8 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.pipeline.output.manifest import Manifest
+from tokenloom.pipeline.verify import images
 from tokenloom.pipeline.verify.verdict import Problem
 from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.columns import (
+    IMAGES,
+    LOSS_WEIGHTS,
+    OPTIONAL_COLUMNS,
+    SEQ_LENGTHS,
+    TOKEN_TYPE_IDS,
+    task_columns,
+)
 from tokenloom.transforms.core.ragged import Flags, Ints, Ragged, filtered, offsets_of, ragged
 from tokenloom.transforms.core.rules import IGNORED
 
@@ -24,6 +30,8 @@ _DETAILS = {
     "wrong_mask": "{0} is not one stretch of 1s with 0s for padding.",
     "wrong_label": "{0} holds a value that is neither -100 nor the id at its place. "
     "Labels are stored unshifted.",
+    "wrong_weight": "loss_weights must be 0 where the label is -100, and elsewhere a finite "
+    "number above 0.",
     "trained_padding": "{0} trains on padding.",
     "nothing_trained": "{0} leaves an example with nothing to train on.",
     "doubled_bos": "An example in {0} begins with BOS twice.",
@@ -32,6 +40,7 @@ _DETAILS = {
     "trained_prompt": "{0} trains on the prompt.",
     "wrong_seq_lengths": "seq_lengths does not divide the row's tokens into examples.",
     "trained_across_examples": "A packed example's first token is trained from the one before.",
+    **images.DETAILS,
     "unknown_class": "labels is none of the {0:,} classes in the manifest.",
 }
 
@@ -45,15 +54,19 @@ class _Sequence:
 
 
 class RowChecker:
-    """For one shard, whose columns are those of the default profile and hold no null."""
+    """Checks the rows of one shard, whose columns are those of the default profile and hold no
+    null."""
 
     def __init__(self, rows: pa.Table, manifest: Manifest, path: str) -> None:
         self._rows, self._manifest, self._path = rows, manifest, path
-        self._max_length: int | None = manifest.recipe["max_length"]
+        self._max_length: int | None = manifest.longest_max_length
         self.problems: list[Problem] = []
         self.tokens = 0
 
     def check(self) -> None:
+        if (processor := self._manifest.tokenizer.processor) and IMAGES.is_in(self._rows.schema):
+            for faulty, code, column in images.image_faults(self._rows, processor):
+                self._flag(faulty, code, column)
         match self._manifest.task:
             case Task.PREFERENCE:
                 self._check_pairs()
@@ -66,7 +79,8 @@ class RowChecker:
                 self._check_unlabelled()
                 self._check_targets()
             case _:
-                self._check_labelled("")
+                if self._check_labelled("") and LOSS_WEIGHTS.is_in(self._rows.schema):
+                    self._check_weights()
 
     def _check_labelled(self, prefix: str) -> _Sequence | None:
         if (sequence := self._sequence(prefix, f"{prefix}labels")) is None:
@@ -89,6 +103,13 @@ class RowChecker:
         self._flag_rows(owners[idle], "nothing_trained", f"{prefix}labels")
         self._check_ends(examples, sequence.trained, owners, f"{prefix}input_ids")
         return sequence
+
+    def _check_weights(self) -> None:
+        if not self._differ_in_length(LOSS_WEIGHTS.name, "labels"):
+            weights, trained = self._column(LOSS_WEIGHTS.name), self._column("labels").values >= 0
+            is_weight = np.isfinite(weights.values) & (weights.values > 0)
+            right = np.where(trained, is_weight, weights.values == 0)
+            self._flag(_any(weights, ~right), "wrong_weight")
 
     def _check_unlabelled(self) -> None:
         if sequence := self._sequence("", None):
@@ -126,7 +147,7 @@ class RowChecker:
         self._check_ends(targets, trained[trained], np.arange(len(targets)), "labels")
 
     def _sequence(self, prefix: str, labels_name: str | None) -> _Sequence | None:
-        """None where the columns do not line up."""
+        """Checks a sequence's columns, and returns it unless their lengths differ."""
         ids_name, mask_name = f"{prefix}input_ids", f"{prefix}attention_mask"
         others = filter(None, (mask_name, labels_name))
         if [name for name in others if self._differ_in_length(name, ids_name)]:
@@ -165,8 +186,11 @@ class RowChecker:
             self._flag(ids.lengths > self._max_length, "too_long", name, self._max_length)
 
     def _check_ends(self, examples: Ragged, trained: Flags, owners: Ints, name: str) -> None:
-        """Only the ends count. In between, a BOS can open every turn, and RoBERTa parts two texts
-        with two EOS. Phi-3's template writes an EOS that is not trained after the last turn's."""
+        """Finds a doubled BOS at the start of an example, or a doubled EOS at its end.
+
+        In between they can be right: RoBERTa parts two texts with two EOS. So can a second EOS
+        that is not trained, which Phi-3's template writes.
+        """
         bos, eos = self._manifest.tokenizer.bos_id, self._manifest.tokenizer.eos_id
         if bos is not None:
             self._flag_rows(owners[examples.matches(0, [bos, bos])], "doubled_bos", name)
@@ -201,34 +225,25 @@ class RowChecker:
 
 
 def _any(rows: Ragged, where: Flags) -> Flags:
-    """Finding the few faults is cheaper than counting them in every row."""
+    """For each row, whether any of its tokens is flagged."""
     found = np.zeros(len(rows), bool)
     found[np.searchsorted(rows.offsets, np.flatnonzero(where), "right") - 1] = True
     return found
 
 
-_IDS, _MASK = pa.list_(pa.int32()), pa.list_(pa.int8())
-_INPUT = {"input_ids": _IDS, "attention_mask": _MASK}
-_LABELLED = {**_INPUT, "labels": _IDS}
-_PAIR = {"prompt": _INPUT, "chosen": _LABELLED, "rejected": _LABELLED}
-_COLUMNS = {
-    Task.PREFERENCE: {f"{part}_{name}": _LABELLED[name] for part in _PAIR for name in _PAIR[part]},
-    Task.KTO: {**_LABELLED, "label": pa.bool_()},
-    Task.PROMPT: _INPUT,
-    Task.CLASSIFY: {**_INPUT, "labels": pa.int64()},
-}
-
-
 def column_faults(rows: pa.Table, manifest: Manifest) -> Iterator[str]:
-    """`rows` has the default profile. Columns that the user added are not looked at."""
-    expected = dict(_COLUMNS.get(manifest.task, _LABELLED))
+    """What is wrong with the columns of the default profile. Carried ones are not checked."""
+    expected = list(task_columns(manifest.task))
     if manifest.recipe["pack"]:
-        expected["seq_lengths"] = _IDS
+        expected.append(SEQ_LENGTHS)
     if manifest.task is Task.PROMPT and "prompt" not in rows.column_names:
         yield "It must have one column prompt."
-    if manifest.task is Task.CLASSIFY and "token_type_ids" in rows.column_names:
-        expected["token_type_ids"] = _MASK
-    for name, kind in expected.items():
+    carried = manifest.carried
+    own = [
+        it for it in rows.column_names if it not in carried or f"carried_{it}" in rows.schema.names
+    ]
+    expected += [it for it in (TOKEN_TYPE_IDS, *OPTIONAL_COLUMNS) if it.name in own]
+    for name, kind in ((column.name, column.type) for column in expected):
         if rows.column_names.count(name) != 1:
             yield f"It must have one column {name}."
         elif rows[name].type != kind:

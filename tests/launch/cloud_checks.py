@@ -6,6 +6,8 @@ import logging
 import os
 import re
 import resource
+import signal
+import threading
 import zipfile
 from pathlib import Path
 
@@ -85,6 +87,25 @@ def test_a_failure_in_a_worker_is_one_line(bucket, service, recipe, caplog):
     with pytest.raises(TokenloomError, match=f"^{bucket.url}/in/b.jsonl.gz[^\n]*$"):
         tokenloom.run(**recipe | {"unit_size": 1 << 20}, beam_options=service.flags)
     assert len(service.jobs) == 1
+
+
+@on_gcs
+def test_an_interrupt_while_the_job_is_created_cancels_it(service, recipe):
+    wanted = []
+
+    def answer(request):
+        if request.command == "POST":
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        elif request.command == "PUT":
+            wanted.append(parse(dataflow.Job, json.loads(request.body)).requested_state)
+        request.reply(200, b'{"id": "1", "currentState": "JOB_STATE_RUNNING"}')
+
+    service.answer = answer
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        tokenloom.run(**recipe, beam_options=service.flags)
+    signal.signal(signal.SIGINT, handler)
+    assert wanted == [dataflow.JobState.JOB_STATE_CANCELLED]
 
 
 @on_gcs

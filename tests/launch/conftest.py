@@ -5,8 +5,8 @@ from tests.corpus import OPTIONS, input_files, write_files
 from tests.models import GPT2
 from tests.training import tokenizer_of
 
-# test_cloud.py and .ci/check-launch run these, with the libraries and tools that they need.
-collect_ignore = ["cloud_checks.py", "dataflow_mock.py", "heavy_checks.py", "cluster"]
+# test_cloud.py, test_flink.py and .ci/check-launch run these, with what they need.
+collect_ignore_glob = ["*_checks.py", "dataflow_mock.py", "cluster"]
 
 
 def cut_archive():

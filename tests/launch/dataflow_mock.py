@@ -4,12 +4,10 @@ import json
 import traceback
 from urllib.parse import urlsplit
 
-from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_runner_api_pb2
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from google.cloud import dataflow
 
+from tests.launch.staged_graph import run_here
 from tests.proxy import Server
 
 
@@ -20,10 +18,7 @@ def parse(kind, value):
 
 def run_staged_graph(job, gcs):
     url = job.environment.sdk_pipeline_options["options"]["pipelineUrl"]
-    graph = beam_runner_api_pb2.Pipeline.FromString(gcs.cat_file(url))
-    for environment in graph.components.environments.values():
-        environment.urn, environment.payload = python_urns.EMBEDDED_PYTHON, b""
-    FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
+    run_here(beam_runner_api_pb2.Pipeline.FromString(gcs.cat_file(url)))
 
 
 class DataflowMock(Server):

@@ -11,7 +11,7 @@ import sysconfig
 from pathlib import Path
 
 from tests.corpus import OPTIONS, outcome
-from tests.servers import TOOLS, cloud_python, run_offline, tool
+from tests.servers import TOOLS, python_of, run_offline, tool
 
 ROOT = Path(__file__).parents[2]
 SCHEDULES = ROOT / "launch/schedules"
@@ -66,7 +66,7 @@ def test_gcloud_makes_a_scheduler_job_that_fits_the_schema(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     parse = "import sys; from google.cloud.scheduler import Job; Job.from_json(sys.argv[1])"
-    subprocess.run([cloud_python(), "-c", parse, done.stdout], check=True)
+    subprocess.run([python_of("cloud"), "-c", parse, done.stdout], check=True)
     target = json.loads(done.stdout)["httpTarget"]
     assert target["uri"].endswith("/my-project/locations/europe-west4/flexTemplates:launch")
     assert (
@@ -77,7 +77,9 @@ def test_gcloud_makes_a_scheduler_job_that_fits_the_schema(tmp_path):
 
 def test_the_request_for_a_million_units_is_small(baseline):
     check = "tests/launch/cloud_checks.py::test_the_request_for_very_many_units_is_small"
-    done = run_offline(cloud_python(), "-m", "pytest", "-qs", check, BASELINE=baseline, UNITS=10**6)
+    done = run_offline(
+        python_of("cloud"), "-m", "pytest", "-qs", check, BASELINE=baseline, UNITS=10**6
+    )
     print(done.stdout)
     assert done.returncode == 0
 

@@ -34,7 +34,8 @@ def codes(result, level="warning"):
 def test_the_manual_lists_every_code():
     sources = "".join(file.read_text() for file in (ROOT / "pipeline").rglob("*.py"))
     given = {*re.findall(r'\b(?:note|warning)\(\s*"([a-z_]+)",', sources), *of_records._COUNTED}
-    listed = re.findall(r"^\| `([a-z_]+)` ", (ROOT / "docs/notices.md").read_text(), re.M)
+    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/notices.md").read_text(), re.M)
+    listed = re.findall(r"`([a-z_]+)`", " ".join(first_cells))
     assert sorted(listed) == sorted(given)
 
 
@@ -51,7 +52,7 @@ def test_a_notice_is_in_the_statistics_the_report_and_the_last_lines(tmp_path, c
     ]
     assert all(notice["message"] in shown for notice in notices)
     assert re.match(r"Warning .*: sample_weight\. ", shown.splitlines()[-2])
-    assert "in what is trained: sample_weight." in (tmp_path / "out/report.html").read_text()
+    assert "what is trained: sample_weight." in (tmp_path / "out/report.html").read_text()
     # Nothing changed, and the warning still holds.
     assert main(line) == 0
     assert notices[-1]["message"] in capsys.readouterr().out

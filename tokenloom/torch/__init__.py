@@ -11,5 +11,6 @@ if find_spec("torch") is None:
 from tokenloom.torch._collator import Collator
 from tokenloom.torch._dataset import TokenDataset
 from tokenloom.torch._stream import TokenStream
+from tokenloom.torch._weighted_loss import WeightedLoss
 
-__all__ = ["Collator", "TokenDataset", "TokenStream"]
+__all__ = ["Collator", "TokenDataset", "TokenStream", "WeightedLoss"]

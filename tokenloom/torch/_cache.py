@@ -14,8 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from filelock import FileLock
-
+from tokenloom.pipeline.output.lock import file_lock
 from tokenloom.pipeline.output.manifest import Shard
 from tokenloom.transforms.core.fingerprints import fingerprint
 from tokenloom.transforms.encoders.staged import cache_folder
@@ -35,7 +34,7 @@ def cached_paths(shards: Sequence[Shard], cache: str | os.PathLike[str] | None) 
     folder = root / fingerprint(names)
     root.mkdir(parents=True, exist_ok=True)
     # A cache that is read-only, or another user's, still serves what it holds.
-    with contextlib.suppress(OSError), FileLock(root / "claims.lock"):
+    with contextlib.suppress(OSError), file_lock(root / "claims.lock"):
         _hold(folder)
         others = [claim.parent for claim in root.glob(f"*/{_CLAIM}") if claim.parent != folder]
         _share(set(names), others, folder)

@@ -1,7 +1,7 @@
 """Rows to a padded batch."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -9,20 +9,29 @@ import torch
 
 from tokenloom.pipeline.output.folder import Output
 from tokenloom.torch._batch import CollatedBatch
+from tokenloom.torch._images import ImageInputs, has_image_files
 from tokenloom.torch._packing import (
-    PROBE,
     boundaries,
     check_isolation,
     flattened,
     has_linear_attention,
+    probe_rows,
 )
-from tokenloom.torch._padding import ColumnLayout, RowList, gather
+from tokenloom.torch._padding import ColumnLayout, RowList, gather, with_weights_alike
 from tokenloom.torch._rows import PackedRow
 from tokenloom.torch._split import Folder, StorageOptions
 from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.columns import (
+    ATTENTION_MASK,
+    IMAGES,
+    INPUT_IDS,
+    LABELS,
+    OPTIONAL_COLUMNS,
+    TOKEN_TYPE_IDS,
+    Column,
+)
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.core.ragged import Array
-from tokenloom.transforms.core.rules import IGNORED
 from tokenloom.transforms.storage import Storage
 
 
@@ -42,6 +51,8 @@ class Collator:
     pad_to_multiple_of: int | None = None
     keep: Sequence[str] = ()
     flatten: bool = False
+    # `from_output` sets it, for an output with images.
+    _images: ImageInputs | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def from_output(
@@ -54,7 +65,7 @@ class Collator:
         flatten: bool = False,
         storage_options: StorageOptions | None = None,
     ) -> "Collator":
-        """The task, the pad id and the packing come from the manifest."""
+        """The task, the pad id, the packing and a vision model's processor come from the output."""
         opened = Output.open(output, Storage(storage_options or {}))
         return cls(
             **collator_settings(opened),
@@ -76,8 +87,11 @@ class Collator:
             raise UsageError(f"keep takes a list, as in keep=[{self.keep!r}].")
 
     def __call__(self, rows: RowList) -> CollatedBatch:
+        if not self._images and IMAGES.name in rows[0] and any(map(has_image_files, rows)):
+            raise UsageError("These rows have images. Make the collator with Collator.from_output.")
         try:
-            columns = self._columns(rows)
+            rows = with_weights_alike(rows)
+            columns = self._with_images(rows) if self._images else self._columns(rows)
             kept = {name: [row[name] for row in rows] for name in self.keep}
         except KeyError as missing:
             raise UsageError(
@@ -97,14 +111,26 @@ class Collator:
                 f"{type(model).__name__} has linear attention, whose kernels take packed examples "
                 "only in a batch of one row. Make the Collator with flatten=True."
             )
-        probe = Collator(Task.SFT, self.pad_id, packed=True, flatten=self.flatten)(PROBE)
+        rows, images = probe_rows(), self._images
+        if images:
+            rows = [
+                row | {IMAGES.name: [images.blank]} for row in probe_rows(images.blank_ids.tolist())
+            ]
+        collate = Collator(Task.SFT, self.pad_id, packed=True, flatten=self.flatten, _images=images)
+        probe = collate(rows)
         check_isolation(model, probe.to(next(model.parameters()).device))
+
+    def _with_images(self, rows: RowList) -> dict[str, Any]:
+        assert self._images
+        rows = self._images.with_an_image(rows, Task(self.task))
+        columns = self._columns(rows)
+        return columns | self._images.of(rows, columns)
 
     def _columns(self, rows: RowList) -> dict[str, Any]:
         match self.task:
             case Task.PREFERENCE:
-                prompt, _ = self._inputs(rows, "prompt_", left=True)
-                return prompt | self._causal(rows, "chosen_") | self._causal(rows, "rejected_")
+                prompt, _ = self._inputs(rows, "prompt", left=True)
+                return prompt | self._causal(rows, "chosen") | self._causal(rows, "rejected")
             case Task.PROMPT:
                 # Generation goes on from the last slot.
                 return self._inputs(rows, "", left=True)[0]
@@ -117,7 +143,7 @@ class Collator:
                 target = gather(rows, "labels")
                 layout = ColumnLayout.of(target, [], False, self.pad_to_multiple_of or 1)
                 source, _ = self._inputs(rows, "", self._left)
-                return source | {"labels": layout.place(target, IGNORED)}
+                return source | {"labels": layout.place(rows, LABELS, self.pad_id)}
         is_packed = self.packed or "seq_lengths" in rows[0]
         return self._packed(rows) if is_packed else self._causal(rows)
 
@@ -125,36 +151,37 @@ class Collator:
     def _left(self) -> bool:
         return self.padding_side == "left"
 
-    def _ids(self, rows: RowList, prefix: str, left: bool) -> tuple[Array, ColumnLayout]:
-        ids, mask = gather(rows, f"{prefix}input_ids"), f"{prefix}attention_mask"
+    def _ids(self, rows: RowList, part: str, left: bool) -> tuple[Array, ColumnLayout]:
+        ids, mask = INPUT_IDS.of(part), ATTENTION_MASK.of(part).name
         masks = gather(rows, mask) if mask in rows[0] else []
-        layout = ColumnLayout.of(ids, masks, left, self.pad_to_multiple_of or 1)
-        return layout.place(ids, self.pad_id), layout
+        layout = ColumnLayout.of(gather(rows, ids.name), masks, left, self.pad_to_multiple_of or 1)
+        return layout.place(rows, ids, self.pad_id), layout
 
-    def _inputs(
-        self, rows: RowList, prefix: str, left: bool
-    ) -> tuple[dict[str, Any], ColumnLayout]:
-        ids, layout = self._ids(rows, prefix, left)
-        return {f"{prefix}input_ids": ids, f"{prefix}attention_mask": layout.mask()}, layout
+    def _inputs(self, rows: RowList, part: str, left: bool) -> tuple[dict[str, Any], ColumnLayout]:
+        ids, layout = self._ids(rows, part, left)
+        return {INPUT_IDS.of(part).name: ids, ATTENTION_MASK.of(part).name: layout.mask()}, layout
 
-    def _causal(self, rows: RowList, prefix: str = "") -> dict[str, Any]:
-        batch, layout = self._inputs(rows, prefix, self._left)
-        labels = batch[f"{prefix}labels"] = layout.place(gather(rows, f"{prefix}labels"), IGNORED)
+    def _causal(self, rows: RowList, part: str = "") -> dict[str, Any]:
+        batch, layout = self._inputs(rows, part, self._left)
+        for column in (target.of(part) for target in _targets(rows)):
+            values = batch[column.name] = layout.place(rows, column, self.pad_id)
+            if self._left:
+                # Or a row's first token would be predicted from padding.
+                values[:, 1:][batch[ATTENTION_MASK.of(part).name][:, :-1] == 0] = column.padding
         if self._left:
-            batch[f"{prefix}position_ids"] = layout.positions()
-            # Or a row's first token would be predicted from padding.
-            labels[:, 1:][batch[f"{prefix}attention_mask"][:, :-1] == 0] = IGNORED
+            batch[f"{part}_position_ids" if part else "position_ids"] = layout.positions()
         return batch
 
     def _packed(self, rows: RowList) -> dict[str, Any]:
         rows = [row.data if isinstance(row, PackedRow) else row for row in rows]
         if self.flatten:
-            rows = [flattened(rows)]
+            rows = [flattened(rows, [INPUT_IDS, *_targets(rows)])]
         ids, layout = self._ids(rows, "", self._left)
-        apart = boundaries(gather(rows, "seq_lengths"), layout)
-        labels = layout.place(gather(rows, "labels"), IGNORED)
-        labels.put(apart["cu_seq_lens_q"][:-1], IGNORED)
-        return {"input_ids": ids, "labels": labels, **apart}
+        batch, apart = {"input_ids": ids}, boundaries(gather(rows, "seq_lengths"), layout)
+        for column in _targets(rows):
+            batch[column.name] = layout.place(rows, column, self.pad_id)
+            batch[column.name].put(apart["cu_seq_lens_q"][:-1], column.filler(self.pad_id))
+        return batch | apart
 
     def _classify(self, rows: RowList) -> dict[str, Any]:
         batch, layout = self._inputs(rows, "", self._left)
@@ -164,12 +191,17 @@ class Collator:
                     "These rows are for an encoder, which classifies by its first slot. "
                     "Pad them on the right."
                 )
-            batch["token_type_ids"] = layout.place(gather(rows, "token_type_ids"), 0)
+            batch["token_type_ids"] = layout.place(rows, TOKEN_TYPE_IDS, self.pad_id)
         if self._left:
             batch["position_ids"] = layout.positions()
         batch["labels"] = np.array([int(row["labels"]) for row in rows], np.int64)
         batch["last_token_index"] = np.array([span.stop - 1 for span in layout.spans])
         return batch
+
+
+def _targets(rows: RowList) -> list[Column]:
+    """The labels, and what goes with them in these rows."""
+    return [LABELS, *(it for it in OPTIONAL_COLUMNS if it.is_target and it.name in rows[0])]
 
 
 def collator_settings(output: Output) -> dict[str, Any]:
@@ -179,4 +211,5 @@ def collator_settings(output: Output) -> dict[str, Any]:
         # With neither a pad token nor EOS, any id serves: padding is masked.
         "pad_id": manifest.tokenizer.pad_id or 0,
         "packed": bool(manifest.recipe.get("pack")),
+        "_images": ImageInputs.of_output(output),
     }

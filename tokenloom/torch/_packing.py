@@ -1,11 +1,13 @@
 """Keeps the examples of a packed row from seeing each other."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from tokenloom.torch._padding import ColumnLayout, RowList, gather
+from tokenloom.transforms.core.columns import Column
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.core.ragged import Array
 
@@ -33,13 +35,13 @@ def boundaries(packs: list[Array], layout: ColumnLayout) -> dict[str, Any]:
     }
 
 
-def flattened(rows: RowList) -> dict[str, Array]:
+def flattened(rows: RowList, of_tokens: Sequence[Column]) -> dict[str, Array]:
     """Packed rows as one, without the padding that they were stored with."""
-    names = {"input_ids", "labels", "seq_lengths", *({"attention_mask"} & rows[0].keys())}
+    names = {*(it.name for it in of_tokens), "seq_lengths", *({"attention_mask"} & rows[0].keys())}
     joined = {name: np.concatenate(gather(rows, name)) for name in names}
     if "attention_mask" in joined:
         real = joined.pop("attention_mask") != 0
-        joined |= {name: joined[name][real] for name in ("input_ids", "labels")}
+        joined |= {it.name: joined[it.name][real] for it in of_tokens}
     return joined
 
 
@@ -49,11 +51,10 @@ def has_linear_attention(model: torch.nn.Module) -> bool:
     return "linear_attention" in (getattr(text, "layer_types", None) or ())
 
 
-# The same second example behind two different first ones.
-PROBE = [
-    {"input_ids": ids, "labels": ids, "seq_lengths": [8, 3]}
-    for ids in ([*range(10, 18), 5, 6, 7], [*range(20, 28), 5, 6, 7])
-]
+def probe_rows(image_ids: Sequence[int] = ()) -> list[dict[str, Any]]:
+    """One second example behind two different first ones, and with two different last tokens."""
+    rows = ([*range(start, start + 8), 5, *image_ids, 6, 7, start] for start in (10, 20))
+    return [{"input_ids": ids, "labels": ids, "seq_lengths": [8, len(ids) - 8]} for ids in rows]
 
 
 def check_isolation(model: torch.nn.Module, probe: dict[str, Any]) -> None:
@@ -65,10 +66,10 @@ def check_isolation(model: torch.nn.Module, probe: dict[str, Any]) -> None:
     finally:
         for module, training in modes.items():
             module.training = training
-    one, other = logits.reshape(2, 11, -1)[:, 8:].float()
+    one, other = logits.reshape(2, -1, logits.shape[-1])[:, 8:-1].float()
     rounding = max(1e-5, 2 * torch.finfo(next(model.parameters()).dtype).eps)
     if (one - other).norm() > rounding * one.norm():
         raise UsageError(
-            f"In {type(model).__name__}, packed examples see each other: it ignores their "
-            "boundaries. Train it on an output made without --pack."
+            f"In {type(model).__name__}, packed examples see each other or their own later "
+            "tokens. Train it on an output made without --pack."
         )

@@ -10,11 +10,14 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from tokenloom.transforms.core.columns import IMAGES, LOSS_WEIGHTS
+
 Row = MutableMapping[str, Any]
 
 
 class PackedRow(UserDict[str, Any]):
-    """Not a dict, since `Trainer` strips from dicts what the model does not name: `seq_lengths`.
+    """A packed row, or one with images. Not a dict, since `Trainer` strips from dicts what the
+    model does not name: `seq_lengths`, and `images` in rows that are not packed.
 
     Its lists stay views of the shard until they are asked for, so a collator copies them only once.
     """
@@ -36,7 +39,7 @@ class Rows:
         batch = bisect_right(self._starts, index) - 1
         index -= self._starts[batch]
         columns = self._columns[batch]
-        if "seq_lengths" not in columns:
+        if "seq_lengths" not in columns and IMAGES.name not in columns:
             return {name: _as_tensor(read(index)) for name, read in columns.items()}
         row = PackedRow()
         row.data = {name: read(index) for name, read in columns.items()}
@@ -44,13 +47,15 @@ class Rows:
 
 
 def _as_tensor(value: Any) -> Any:
-    return torch.from_numpy(value.astype(np.int64)) if isinstance(value, np.ndarray) else value
+    if not isinstance(value, np.ndarray):
+        return value
+    return torch.from_numpy(value.astype(np.float32 if value.dtype.kind == "f" else np.int64))
 
 
 def _reader(column: pa.Array) -> Callable[[int], Any]:
     holds_tokens = (
         pa.types.is_list(column.type)
-        and pa.types.is_integer(column.type.value_type)
+        and (pa.types.is_integer(column.type.value_type) or column.type == LOSS_WEIGHTS.type)
         and not (column.null_count or column.values.null_count)
     )
     if not holds_tokens:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-from filelock import FileLock
 
 from tokenloom.pipeline.output.folder import Output, removed_version
+from tokenloom.pipeline.output.lock import file_lock
 from tokenloom.pipeline.output.manifest import Shard
 from tokenloom.torch._cache import cached_paths
 from tokenloom.transforms.core.choices import Profile
@@ -87,7 +87,7 @@ class OutputSplit:
     def _decode(self, shard: Shard, path: str) -> None:
         if _mapped(path, shard) is None:
             # The ranks on one machine all arrive here at once.
-            with FileLock(f"{path}.lock"):
+            with file_lock(f"{path}.lock"):
                 if _mapped(path, shard) is None:
                     _write(self.read(shard), path)
 
@@ -105,7 +105,10 @@ class OutputSplit:
 
 
 def _mapped(path: str, shard: Shard) -> pa.Table | None:
-    """None if the file is missing or cut off. The map outlives the descriptor and the name."""
+    """A shard's rows, memory-mapped.
+
+    None if the file is missing or cut off. The map outlives the descriptor and the name.
+    """
     if not os.path.exists(path):
         return None
     with pa.memory_map(path) as file:

@@ -190,7 +190,10 @@ class TokenStream(IterableDataset[Row]):
 
 
 class StreamLoader:
-    """Not a DataLoader, which `Accelerator.prepare` would divide among the ranks a second time."""
+    """Batches of a `TokenStream`.
+
+    Not a DataLoader, which `Accelerator.prepare` would divide among the ranks a second time.
+    """
 
     def __init__(self, stream: TokenStream, batch_size: int, options: dict[str, Any]) -> None:
         self._stream, self._batch_size = stream, batch_size

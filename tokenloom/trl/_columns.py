@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.columns import IMAGES
 from tokenloom.transforms.core.ragged import (
     Ints,
     Ragged,
@@ -20,9 +21,19 @@ from tokenloom.transforms.core.ragged import (
 from tokenloom.transforms.core.rules import IGNORED
 from tokenloom.transforms.profiles import from_profile, profile_of
 
+# Under the name "images", TRL would take the rows for chats that it has yet to process.
+IMAGE_FILES = "image_files"
+
 
 def split_rows(rows: pa.Table, task: Task) -> pa.Table:
     rows = from_profile(rows, profile_of(rows.column_names), task)
+    split = _prompts_and_answers(rows, task)
+    return (
+        split.append_column(IMAGE_FILES, rows[IMAGES.name]) if IMAGES.is_in(rows.schema) else split
+    )
+
+
+def _prompts_and_answers(rows: pa.Table, task: Task) -> pa.Table:
     if task is Task.KTO:
         ids, labels = _unpadded(rows, "", "input_ids"), _unpadded(rows, "", "labels")
         prompts = prompt_lengths(labels)
@@ -39,7 +50,8 @@ def split_rows(rows: pa.Table, task: Task) -> pa.Table:
 
 
 def with_mismatched_answers(rows: pa.Table, batch_size: int, max_length: int | None) -> pa.Table:
-    """For KTO's KL term, each row gets the answer before it in its batch, and the first the last.
+    """Adds the sequences of KTO's KL term: each row gets the answer before it in its batch, and the
+    first the last.
 
     Such a pair is no row of the output, so it is cut to TRL's limit or the row's own length.
     """

@@ -12,13 +12,16 @@ from accelerate import PartialState  # type: ignore[import-untyped]
 from trl.trainer import dpo_trainer, kto_trainer
 
 from tokenloom.torch import TokenDataset
+from tokenloom.torch._images import ImageInputs
 from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.columns import IMAGES
 from tokenloom.transforms.core.errors import UsageError
-from tokenloom.trl._columns import split_rows, with_mismatched_answers
+from tokenloom.trl._columns import IMAGE_FILES, split_rows, with_mismatched_answers
 from tokenloom.trl._version_check import incompatible
 
 Collate = Callable[[list[dict[str, Any]]], dict[str, Any]]
 _ROWS_AT_ONCE = 1024
+_PICTURES = datasets.List(datasets.Image())
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,16 @@ class _LabelMaskingCollator:
     collate: Collate
     # For each mask of the batch, the columns that it is made from, in order.
     masks: Mapping[str, tuple[str, ...]]
+    images: ImageInputs | None
 
     def __call__(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         batch = self.collate(rows)
+        if images := self.images:
+            ids = {name: it.numpy() for name, it in batch.items() if name.endswith("input_ids")}
+            # DPO has all the chosen rows, and then all the rejected ones.
+            files = [{IMAGES.name: row.get(IMAGE_FILES, ())} for row in rows]
+            added = images.of(files * (len(batch["input_ids"]) // len(rows)), ids)
+            batch |= {name: torch.as_tensor(value) for name, value in added.items()}
         for name, columns in self.masks.items():
             if columns[0] not in rows[0]:
                 continue
@@ -47,6 +57,7 @@ class _PretokenizedMixin:
     # One of these sets of columns is in the task's rows, whatever their profile.
     _column_sets: ClassVar[tuple[set[str], ...]]
     _signature_columns: Any
+    _images: ImageInputs | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         given = inspect.signature(super().__init__).bind(*args, **kwargs)
@@ -67,12 +78,12 @@ class _PretokenizedMixin:
         if getattr(collate, "max_length", None) is not None:
             collate = copy.copy(collate)
             collate.max_length = None
-        self._collator = _LabelMaskingCollator(collate, self._masks)
+        self._collator = _LabelMaskingCollator(collate, self._masks, self._images)
 
     def _set_signature_columns_if_needed(self) -> None:
         super()._set_signature_columns_if_needed()  # type: ignore[misc]
         ours = (name for names in self._masks.values() for name in names)
-        self._signature_columns = sorted({*self._signature_columns, *ours})
+        self._signature_columns = sorted({*self._signature_columns, *ours, IMAGE_FILES})
 
     def _prepare_dataset(
         self, dataset: Any, processing_class: Any, args: Any, dataset_name: str
@@ -81,6 +92,7 @@ class _PretokenizedMixin:
 
     def _split(self, dataset: Any) -> Any:
         if isinstance(dataset, TokenDataset):
+            self._images = self._images or ImageInputs.of_output(dataset._split.output)
             dataset = dataset.to_datasets()
         if not isinstance(dataset, datasets.Dataset | datasets.IterableDataset):
             raise UsageError(
@@ -94,6 +106,11 @@ class _PretokenizedMixin:
             raise UsageError(
                 f"{type(self).__name__} takes the rows of `tokenloom run --task {self._task}`, "
                 f"and these have the columns {', '.join(columns)}. For text, use TRL's own trainer."
+            )
+        if self._images is None and (dataset.features or {}).get(IMAGES.name) == _PICTURES:
+            raise UsageError(
+                "These rows have images, which need the processor in their output. Give "
+                f"{type(self).__name__} a TokenDataset of that output as train_dataset."
             )
         return _mapped(dataset, split_rows, _ROWS_AT_ONCE, task=self._task)
 

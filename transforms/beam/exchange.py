@@ -32,7 +32,7 @@ class NumberedTable:
 
 
 class _TableCoder(beam.coders.Coder):
-    """Beam would pickle a table between fused steps just to learn its size."""
+    """A coder that knows a table's size. Beam would pickle one between fused steps to learn it."""
 
     def encode(self, value: NumberedTable) -> bytes:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)

@@ -10,8 +10,7 @@ from typing import Any, Generic, TypeVar
 import apache_beam as beam
 
 from tokenloom.transforms.beam.events import announcing_failure
-from tokenloom.transforms.columnar.records import SimpleRecords
-from tokenloom.transforms.core.units import Input, UnitId
+from tokenloom.transforms.units import Input, UnitId
 
 
 class Step(beam.DoFn):
@@ -58,15 +57,13 @@ class LoadedUnit(Generic[T]):
     size: int
     line_count: int
     content: T
-    # Records that are not in `content`, since they took the columnar path.
-    simple: SimpleRecords | None = None
 
     def holding(self, content: U) -> "LoadedUnit[U]":
-        return LoadedUnit(self.id, self.input, self.size, self.line_count, content, self.simple)
+        return LoadedUnit(self.id, self.input, self.size, self.line_count, content)
 
 
 class _UnitCoder(beam.coders.Coder):
-    """Beam encodes fused elements just to learn their size, unless their coder can tell it."""
+    """A coder that knows a unit's size. Beam would pickle one between fused steps to learn it."""
 
     def encode(self, value: LoadedUnit[Any]) -> bytes:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)

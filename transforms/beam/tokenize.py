@@ -1,6 +1,7 @@
 """The tokenizer DoFn: records in; rows, rejects and statistics out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -8,19 +9,25 @@ from apache_beam.utils.shared import Shared
 
 from tokenloom.transforms.beam.events import announcing_failure
 from tokenloom.transforms.beam.steps import of_units
-from tokenloom.transforms.columnar.tokenize import tokenize_unit
 from tokenloom.transforms.core.records import Records
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.statistics import Counts, Statistics
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import Storage
 from tokenloom.transforms.tokenize import RecordTokenizer
+from tokenloom.transforms.tokenize.hashes import with_hashes
+from tokenloom.transforms.tokenize.trl_records import TrlRecords
+
+RulesBySource = Mapping[str | None, Rules]
 
 
 class TokenizeUnits(beam.PTransform):
-    """Units of records to `rows` (each with its statistics), `rejects` and `statistics`."""
+    """Units of records to `rows` (each with its statistics), `rejects` and `statistics`.
 
-    def __init__(self, staged: StagedTokenizer, rules: Rules, storage: Storage) -> None:
+    The statistics are pairs, with the name of the source first.
+    """
+
+    def __init__(self, staged: StagedTokenizer, rules: RulesBySource, storage: Storage) -> None:
         super().__init__()
         self._tokenize = _TokenizeFn(staged, rules, storage)
 
@@ -35,36 +42,52 @@ class TokenizeUnits(beam.PTransform):
         }
 
 
+class _Tokenizers:
+    """A tokenizer for each source. Sources with equal rules share one."""
+
+    def __init__(self, staged: StagedTokenizer, rules: RulesBySource, storage: Storage) -> None:
+        distinct = {repr(each): each for each in rules.values()}
+        made = {key: RecordTokenizer(staged, each, storage) for key, each in distinct.items()}
+        self.by_source = {source: made[repr(each)] for source, each in rules.items()}
+
+
 class _TokenizeFn(beam.DoFn):
-    def __init__(self, staged: StagedTokenizer, rules: Rules, storage: Storage) -> None:
+    def __init__(self, staged: StagedTokenizer, rules: RulesBySource, storage: Storage) -> None:
         self._arguments = (staged, rules, storage)
         self._shared = Shared()
 
     def setup(self) -> None:
         with announcing_failure():
-            self._tokenizer = self._shared.acquire(lambda: RecordTokenizer(*self._arguments))
+            self._tokenizers = self._shared.acquire(lambda: _Tokenizers(*self._arguments))
 
     def process(self, unit: Any) -> Iterator[Any]:
         records: Records = unit.content
         with announcing_failure():
-            tokenized = tokenize_unit(self._tokenizer, unit.simple, records)
+            tokenizer = self._tokenizers.by_source[unit.input.source]
+            tokenized = tokenizer.tokenize(records)
+            tokenized = replace(tokenized, metadata=with_hashes(tokenized.metadata, records))
+            if tokenizer.rules.writes_records:
+                spelled = TrlRecords(tokenizer.staged, tokenizer.rules, unit.input.shaping)
+                tokenized = spelled.in_place_of(tokenized, records)
+                records = replace(records, counters=records.counters | spelled.counters)
             statistics = Statistics.of(
-                tokenized.metadata, tokenized.rejects, records.unused_fields, records.counters
+                tokenized.metadata,
+                tokenized.rejects,
+                records.unused_fields,
+                records.counters,
+                records.unread,
             )
-            given = len(records.values) + len(records.rejects)
-            if statistics.counts.records_read != given + (
-                len(unit.simple.lines) if unit.simple else 0
-            ):
+            if statistics.counts.records_read != len(records.values) + len(records.rejects):
                 raise RuntimeError("a record became neither a row nor a reject")
         report_counters(statistics.counts)
         if tokenized.rejects:
             yield beam.TaggedOutput("rejects", unit.holding(tokenized.rejects))
-        yield beam.TaggedOutput("statistics", statistics)
+        yield beam.TaggedOutput("statistics", (unit.input.source, statistics))
         yield unit.holding((tokenized, statistics))
 
 
 def report_counters(counts: Counts) -> None:
-    """For the runner's own UI. A retry counts twice there, so no result rests on them."""
+    """Reports counts to the runner's UI. A retry counts twice there, so no result rests on them."""
     values = {
         "records": counts.records_read,
         "rows": counts.rows_written,
@@ -93,4 +116,5 @@ class MergeStatistics(beam.CombineFn):
 
 
 def merge_statistics() -> beam.PTransform:
-    return beam.CombineGlobally(MergeStatistics()).without_defaults()
+    """Pairs of a source and a unit's statistics, to one such pair for each source."""
+    return beam.CombinePerKey(MergeStatistics())

@@ -1,5 +1,6 @@
 """The DoFn behind `tokenloom.Tokenize`: records from a user's pipeline, not from files."""
 
+import os
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -12,6 +13,7 @@ import msgspec
 
 from tokenloom.transforms.beam.tokenize import report_counters
 from tokenloom.transforms.core.choices import Overflow, PromptColumn, Role, Task
+from tokenloom.transforms.core.columns import OPTIONAL_COLUMNS
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.core.records import Prompt, RawRecords, Records
 from tokenloom.transforms.core.rejects import Reason, Reject
@@ -19,6 +21,7 @@ from tokenloom.transforms.core.rows import ROW_METADATA, Tokenized
 from tokenloom.transforms.core.rules import Rules, Shaping
 from tokenloom.transforms.core.statistics import Statistics
 from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.images.files import ImageFiles, with_loaded_images
 from tokenloom.transforms.normalize import detect_task, normalize
 from tokenloom.transforms.normalize.roles import find_key, lift_nested
 from tokenloom.transforms.shaping import shape
@@ -50,6 +53,7 @@ class TokenizeDicts(beam.DoFn):
         Path(self._folder.name, "tokenizer.json").write_bytes(zlib.decompress(self._zipped))
         self._staged = msgspec.structs.replace(self._staged, folder=self._folder.name)
         self._tokenizers: dict[tuple[Task, PromptColumn], RecordTokenizer] = {}
+        self._image_files = ImageFiles.of(self._shaping, Storage(), os.getcwd())
 
     def teardown(self) -> None:
         self._folder.cleanup()
@@ -62,6 +66,7 @@ class TokenizeDicts(beam.DoFn):
         later = list(unknown)
         for task, raw in by_task.items():
             records = normalize(raw, self._columns, task, self._shaping)
+            records = with_loaded_images(records, lambda _: self._image_files)
             unused = records.unused_fields - set(self._carry)
             for column, part in _by_prompt_column(records):
                 made = self._tokenizer(task, column, part).tokenize(part)
@@ -112,8 +117,14 @@ class TokenizeDicts(beam.DoFn):
     def _rows(
         self, made: Tokenized, task: Task, column: PromptColumn, records: list[dict[str, Any]]
     ) -> Iterator[dict[str, Any]]:
-        own = made.rows.column_names
-        for row, line in zip(made.rows.to_pylist(), made.metadata["line"].to_pylist(), strict=True):
+        lines = made.metadata["line"].to_pylist()
+        needs = {it.name: made.metadata[it.needed_by].to_pylist() for it in OPTIONAL_COLUMNS}
+        for number, (row, line) in enumerate(zip(made.rows.to_pylist(), lines, strict=True)):
+            # Or a row's keys would depend on the batch that the runner put it in.
+            for name, is_needed in needs.items():
+                if not is_needed[number]:
+                    row.pop(name, None)
+            own = set(row)
             if task is Task.PROMPT and column is PromptColumn.JSON:
                 row["prompt"] = list(map(msgspec.json.decode, row["prompt"]))
             record = lift_nested(records[line], self._carry) if self._carry else {}

@@ -1,5 +1,6 @@
 """Each unit's results to files of its own, and a job's results to the driver."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,10 +11,12 @@ from tokenloom.transforms.beam.steps import LoadedUnit, once_with, step
 from tokenloom.transforms.core.rejects import Reject
 from tokenloom.transforms.core.rows import Tokenized
 from tokenloom.transforms.core.statistics import Statistics
-from tokenloom.transforms.core.units import UnitFile, UnitId, UnitResult, UnitStore
 from tokenloom.transforms.storage import Storage, join
+from tokenloom.transforms.units import UnitFile, UnitId, UnitResult, UnitStore
 from tokenloom.transforms.writers import Format
 from tokenloom.transforms.writers.shards import write_shard
+
+_PART_LENGTH = 32
 
 
 class WriteShards(beam.PTransform):
@@ -22,7 +25,7 @@ class WriteShards(beam.PTransform):
     def __init__(self, store: UnitStore, format: Format) -> None:
         super().__init__()
         self._store = store
-        self._format = format
+        self._format = format.of_units
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         store, format = self._store, self._format
@@ -53,6 +56,28 @@ class WriteRejects(beam.PTransform):
             store.write(unit.id.key, UnitFile.REJECTS, unit.content)
 
         return rejects | step(write)
+
+
+class InParts(beam.PTransform):
+    """Writes a long collection as files of a few elements each, and gives their URLs to `Save`.
+
+    No worker holds the whole. A file that a failed bundle wrote is never named, so it is not read.
+    """
+
+    def __init__(self, storage: Storage, folder: str) -> None:
+        super().__init__()
+        self._storage = storage
+        self._folder = folder
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        storage, folder = self._storage, self._folder
+
+        def write(part: list[Any]) -> Iterator[str]:
+            data = msgspec.msgpack.encode(part)
+            storage.write(url := join(folder, "parts", hashlib.sha256(data).hexdigest()[:32]), data)
+            yield url
+
+        return elements | beam.BatchElements(_PART_LENGTH, _PART_LENGTH) | step(write)
 
 
 class Save(beam.PTransform):

@@ -1,17 +1,22 @@
 """What probes show about a template: in general, and for each shape of conversation."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Any
 
 from tokenloom.transforms.chat.content_check import ContentCheck
+from tokenloom.transforms.chat.kept_history import KeptHistory
 from tokenloom.transforms.chat.message_style import (
     MessageStyle,
     Tools,
     find_message_style,
+    omits_opening_tag,
     wants_reasoning_apart,
 )
 from tokenloom.transforms.chat.probes import (
+    OWN_KEYS,
     ChatShape,
     probe_messages,
     probe_tools,
@@ -19,6 +24,7 @@ from tokenloom.transforms.chat.probes import (
     shortened,
 )
 from tokenloom.transforms.chat.sandbox import Template, TemplateStopped
+from tokenloom.transforms.chat.sandbox.tool_lists import LoopCache
 from tokenloom.transforms.chat.tags import Tags
 from tokenloom.transforms.chat.turn_boundaries import (
     Rendered,
@@ -36,7 +42,7 @@ from tokenloom.transforms.core.rejects import Reason, Rejected
 
 _SHAPES_KEPT = 4096
 _MOST_PROBED_TURNS = 16
-_Refusal = tuple[Reason, str]
+_Reject = tuple[Reason, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +52,7 @@ class ShapeAnalysis:
     boundaries: TurnBoundaries = field(default_factory=dict)
     # Data that holds one of these could pass for a boundary, or make the template act otherwise.
     unsafe_strings: tuple[str, ...] = ()
-    refusal: _Refusal | None = None
+    reject: _Reject | None = None
 
 
 class TemplateAnalysis:
@@ -56,18 +62,35 @@ class TemplateAnalysis:
     def __init__(self, template: Template, tags: Tags, tools: Tools, bos: str, eos: str) -> None:
         self.style = find_message_style(template)
         self.turn_format = TurnFormat(self.style, tags, tools, bos, eos)
-        self.markers = expected_markers(self.style, self.turn_format, tags) - {bos, eos}
+        self.answer_tags = answer_tags(self.style, self.turn_format, tags) - {bos, eos}
         self.plain_headers = [
             text for text in self.turn_format.headers if not tags.control.search(text)
         ]
         self.wants_reasoning_apart = wants_reasoning_apart(self.style, tools)
+        self.omits_opening_tag = omits_opening_tag(self.style, tools)
         self._tags = tags
         self._content_check = ContentCheck(template.source)
-        probe = lru_cache(_SHAPES_KEPT)(self._probe)
+        probe = lru_cache(_SHAPES_KEPT)(
+            self._with_style(replace(self.style, cache=LoopCache()))._probe
+        )
         self.of_shape = lru_cache(_SHAPES_KEPT)(
             lambda shape, has_tools, padded: probe(shortened(shape), has_tools, padded)
         )
-        self._prompt_refusal = lru_cache(_SHAPES_KEPT)(self._probe_prompt)
+        self._prompt_reject = lru_cache(_SHAPES_KEPT)(self._probe_prompt)
+
+    def with_documents(self, documents: Any) -> "TemplateAnalysis":
+        """For one record's documents, in place of the probe's that were analysed. Its turns are
+        found without the boundaries from probes, since a document may stand beside one."""
+        template = self.style.template.with_variables({"documents": documents})
+        other = self._with_style(replace(self.style, template=template))
+        other._content_check = self._content_check.with_documents(documents)
+        other.of_shape = lambda *_: ShapeAnalysis()  # type: ignore[assignment]
+        return other
+
+    def _with_style(self, style: MessageStyle) -> "TemplateAnalysis":
+        other = copy.copy(self)
+        other.style, other.turn_format = style, self.turn_format.with_style(style)
+        return other
 
     def rows(
         self,
@@ -84,10 +107,28 @@ class TemplateAnalysis:
             self._content_check.check(row, messages, tools)
         return rows
 
+    def kept_row(
+        self,
+        messages: Sequence[Message],
+        tools: Tools,
+        shape: ChatShape,
+        trained: Sequence[int],
+        boundaries: TurnBoundaries,
+    ) -> Rendered:
+        """The one row of `--history keep`. It is the template's own where that rewrites nothing."""
+        parts = self.style, self.turn_format, messages, tools
+        row = None
+        if len(trained) == sum(message["role"] == "assistant" for message in messages):
+            (row,) = RowSplitter(*parts, shape, boundaries).rows(trained, last_only=True)
+        if not row or (len(row.turns), row.message_count) != (len(trained), len(messages)):
+            row = KeptHistory(*parts, boundaries).row(trained)
+        self._content_check.check(row, messages, tools)
+        return row
+
     def prompt(self, messages: Sequence[Message], tools: Tools) -> Rendered:
         """The messages, followed by the generation prompt."""
-        if refusal := self._prompt_refusal(shortened(shape_of(messages, ())), bool(tools)):
-            raise Rejected(*refusal)
+        if reject := self._prompt_reject(shortened(shape_of(messages, ())), bool(tools)):
+            raise Rejected(*reject)
         return self._checked_prompt(messages, tools)
 
     def _checked_prompt(self, messages: Sequence[Message], tools: Tools) -> Rendered:
@@ -95,14 +136,18 @@ class TemplateAnalysis:
         self._content_check.check(row, messages, tools)
         return row
 
-    def _probe_prompt(self, shape: ChatShape, has_tools: bool) -> _Refusal | None:
+    def _probe_prompt(self, shape: ChatShape, has_tools: bool) -> _Reject | None:
+        if _has_own_keys(shape):
+            return None
         try:
             self._checked_prompt(probe_messages(shape), probe_tools() if has_tools else None)
         except Rejected as rejected:
-            return _refusal(rejected)
+            return _reject(rejected)
         return None
 
     def _probe(self, shape: ChatShape, has_tools: bool, padded: bool) -> ShapeAnalysis:
+        if _has_own_keys(shape):
+            return ShapeAnalysis()
         messages, tools = probe_messages(shape), probe_tools() if has_tools else None
         trained = [
             position
@@ -123,8 +168,8 @@ class TemplateAnalysis:
             if splitter.rows(trained) != rows:
                 return ShapeAnalysis()
         except Rejected as rejected:
-            return ShapeAnalysis(refusal=_refusal(rejected))
-        texts = {text.strip() for mark in boundaries.values() for text in (mark.lead_in, mark.stop)}
+            return ShapeAnalysis(reject=_reject(rejected))
+        texts = {text.strip() for it in boundaries.values() for text in (it.lead_in, it.stop)}
         forgeable = {text for text in texts if not self._tags.control.search(text)}
         return ShapeAnalysis(boundaries, tuple(forgeable | self.style.template.sought))
 
@@ -161,20 +206,29 @@ class TemplateAnalysis:
                 place = turn_context(shape, row.turns[-1], count, last_user_in(messages, count))
                 seen.setdefault(place, set()).add(None)
         return {
-            place: mark
-            for place, marks in seen.items()
-            if len(marks) == 1 and (mark := next(iter(marks)))
+            place: it
+            for place, found in seen.items()
+            if len(found) == 1 and (it := next(iter(found)))
         }
 
 
-def _refusal(rejected: Rejected) -> _Refusal | None:
-    """A template's own error may be about the probe's text, so the real one gets its try."""
+def _has_own_keys(shape: ChatShape) -> bool:
+    """Whether a turn has keys beyond the usual ones.
+
+    No probe can stand for such a turn, since only the template knows what its keys mean.
+    """
+    return any(kind.endswith((OWN_KEYS, f"{OWN_KEYS} untrained")) for kind in shape)
+
+
+def _reject(rejected: Rejected) -> _Reject | None:
+    """A probe's reject if it holds for every such chat. A template's own error may be about the
+    probe's text, so the real one gets its try."""
     if rejected.reason is Reason.TEMPLATE_ERROR and not isinstance(rejected, TemplateStopped):
         return None
     return rejected.reason, rejected.detail
 
 
-def expected_markers(style: MessageStyle, turn_format: TurnFormat, tags: Tags) -> frozenset[str]:
+def answer_tags(style: MessageStyle, turn_format: TurnFormat, tags: Tags) -> frozenset[str]:
     """The control strings that belong in an assistant's text, such as <think>: those that the
     template looks for there or puts around reasoning, and none that bounds a turn."""
 
@@ -185,13 +239,13 @@ def expected_markers(style: MessageStyle, turn_format: TurnFormat, tags: Tags) -
     thinking = controls("user", prompt=True) | controls("user", "assistant reasoning")
     paired = {tag for tag in thinking - plain_history if tags.control.fullmatch(_partner(tag))}
     sought = {tag for tag in style.template.sought if tags.control.fullmatch(tag)}
-    markers = paired | sought
-    markers |= set(filter(tags.control.fullmatch, map(_partner, markers)))
+    found = paired | sought
+    found |= set(filter(tags.control.fullmatch, map(_partner, found)))
     bounds = (
         controls("system", "user") | controls("user") | set(tags.control.findall(turn_format.stop))
     )
     bounds |= {opener[0] for opener in map(tags.control.match, turn_format.headers) if opener}
-    return frozenset(markers - bounds)
+    return frozenset(found - bounds)
 
 
 def _partner(tag: str) -> str:

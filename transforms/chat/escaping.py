@@ -24,13 +24,13 @@ def unused_characters(text: str) -> Iterator[str]:
 
 
 class Escaper:
-    """Escapes the control strings of one record. In an assistant's text it leaves `markers` such as
-    <think>, and one `ending` at the end."""
+    """Escapes the control strings of one record. In an assistant's text it leaves `answer_tags`
+    such as <think>, and one `ending` at the end."""
 
     def __init__(
-        self, control: re.Pattern[str], all_text: str, markers: Collection[str], ending: str
+        self, control: re.Pattern[str], all_text: str, answer_tags: Collection[str], ending: str
     ) -> None:
-        self._control, self._markers, self._ending = control, markers, ending
+        self._control, self._answer_tags, self._ending = control, answer_tags, ending
         stand_ins = unused_characters(all_text)
         found = sorted(set(control.findall(all_text)))
         self._escapes = {text: next(stand_ins) * len(text) for text in found}
@@ -40,7 +40,7 @@ class Escaper:
         if message["role"] == "assistant":
             content = message["content"]
             end = len(content.rstrip().removesuffix(self._ending))
-            escaped["content"] = self._text(content[:end], self._markers) + content[end:]
+            escaped["content"] = self._text(content[:end], self._answer_tags) + content[end:]
         return escaped
 
     def value(self, value: Any) -> Any:

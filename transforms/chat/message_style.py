@@ -6,13 +6,15 @@ For example, one wants a tool call's arguments as an object and another as a JSO
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tokenloom.transforms.chat.probes import ARGUMENT, placeholder, probe_messages, probe_tools
 from tokenloom.transforms.chat.sandbox import Template, TemplateStopped
+from tokenloom.transforms.chat.sandbox.tool_lists import LoopCache
 from tokenloom.transforms.core.records import Message
 from tokenloom.transforms.core.rejects import Rejected
+from tokenloom.transforms.images.messages import parts_of
 
 Tools = Sequence[dict[str, Any]] | None
 
@@ -28,14 +30,26 @@ class MessageStyle:
     needs_tool_list: bool = False
     # Every assistant turn must have reasoning, if only an empty one.
     needs_reasoning: bool = False
+    # For probes alone: those of different shapes share most of their beginnings.
+    cache: LoopCache | None = field(default=None, compare=False)
 
     def render(self, messages: Sequence[Message], tools: Tools, prompt: bool = False) -> str:
-        """`prompt` adds the generation prompt."""
+        """The chat's text under the template. `prompt` adds the generation prompt."""
+        if self.cache is None:
+            return self._render(messages, tools, prompt)
+        if known := self.cache.get(key := self.cache.key(messages, tools, prompt)):
+            return known.pieces[0]
+        self.cache.keep(key, [text := self._render(messages, tools, prompt)], 0)
+        return text
+
+    def _render(self, messages: Sequence[Message], tools: Tools, prompt: bool) -> str:
         if tools is None and self.needs_tool_list:
             tools = []
-        if self.content_as_parts or self.needs_reasoning or max(map(len, messages), default=0) > 2:
-            return self.template.render([self._spell(m) for m in messages], tools, prompt)
-        return self.template.render(messages, tools, prompt)
+        if self.content_as_parts or self.needs_reasoning:
+            spelled: list[Any] = list(map(self.spell, messages))
+        else:
+            spelled = [it if len(it) == 2 else self.spell(it) for it in messages]
+        return self.template.render(spelled, tools, prompt)
 
     def try_render(self, messages: Sequence[Message], tools: Tools, prompt: bool = False) -> str:
         """Empty where the template fails."""
@@ -46,14 +60,14 @@ class MessageStyle:
         except Rejected:
             return ""
 
-    def _spell(self, message: Message) -> dict[str, Any]:
+    def spell(self, message: Message) -> dict[str, Any]:
         spelled: dict[str, Any] = dict(message)
         if "reasoning_content" in message:
             spelled["thinking"] = message["reasoning_content"]
         elif self.needs_reasoning and message["role"] == "assistant":
             spelled["reasoning_content"] = ""
-        if self.content_as_parts:
-            spelled["content"] = [{"type": "text", "text": message["content"]}]
+        if spelled.pop("media", None) or self.content_as_parts:
+            spelled["content"] = parts_of(message)
         if "tool_calls" in message:
             if self.arguments_as_string:
                 spelled["tool_calls"] = [_with_string_arguments(c) for c in message["tool_calls"]]
@@ -103,7 +117,8 @@ def _rendered_call(style: MessageStyle) -> str:
 
 
 THINK, THOUGHT = "<think>", "</think>"
-_INLINE = re.compile(rf"\s*{THINK}(.*?){THOUGHT}\s*", re.S)
+# Where the generation prompt has the opening tag, a logged answer has only the closing one.
+_INLINE = re.compile(rf"\s*+(?:{THINK}|(?!.*?{THINK}))(.*?){THOUGHT}\s*", re.S)
 
 
 def wants_reasoning_apart(style: MessageStyle, tools: Tools) -> bool:
@@ -118,6 +133,19 @@ def wants_reasoning_apart(style: MessageStyle, tools: Tools) -> bool:
     return bool(shown) and THOUGHT in before
 
 
+def omits_opening_tag(style: MessageStyle, tools: Tools) -> bool:
+    """Whether it writes both tags around a field of reasoning, but copies an answer that has only
+    the closing one as it is."""
+    request, thought = probe_messages(("user",))[0], placeholder("thought", 1)
+    inline: Message = {"role": "assistant", "content": f"{thought}\n{THOUGHT}\n\nYes."}
+
+    def is_opened(answer: Message) -> bool | None:
+        turn = style.try_render([request, answer], tools).rpartition(request["content"])[2]
+        return THINK in turn.partition(thought)[0] if thought in turn else None
+
+    return is_opened(inline) is False and bool(is_opened(with_reasoning_apart(inline)))
+
+
 def with_reasoning_apart(message: Message) -> Message:
     r"""
     >>> with_reasoning_apart({"role": "assistant", "content": "<think>\nHm.\n</think>\n\nYes."})
@@ -125,7 +153,7 @@ def with_reasoning_apart(message: Message) -> Message:
     """
     if message["role"] != "assistant" or "reasoning_content" in message:
         return message
-    if not (found := _INLINE.match(message["content"])):
+    if THOUGHT not in message["content"] or not (found := _INLINE.match(message["content"])):
         return message
     apart: Message = {**message, "content": message["content"][found.end() :]}
     if reasoning := found[1].strip():

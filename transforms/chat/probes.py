@@ -8,13 +8,14 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tokenloom.transforms.core.records import Message
+from tokenloom.transforms.core.records import Message, own_keys
 
 # One kind a message: its role, and then words such as "reasoning" or "calls".
 ChatShape = tuple[str, ...]
 
 PLACEHOLDER = re.compile(r"zq[a-z]+[0-9]+qz")
 ARGUMENT = "zqkey0qz"
+OWN_KEYS = "own"
 _TOOL = "zqtool0qz"
 _SEEN_NEIGHBOURS = 4
 
@@ -34,16 +35,16 @@ def shape_of(messages: Sequence[Message], untrained: Collection[int]) -> ChatSha
 
 
 def _kind(message: Message) -> str:
-    calls = message.get("tool_calls", [])
-    traits = {
-        "empty": not message["content"].strip(),
-        "reasoning": "reasoning_content" in message,
-        "call": len(calls) == 1,
-        "calls": len(calls) > 1,
-        "id": "tool_call_id" in message or any("id" in call for call in calls),
-        "name": "name" in message,
-    }
-    return " ".join([message["role"], *(trait for trait, has in traits.items() if has)])
+    kind = message["role"] if message["content"].strip() else f"{message['role']} empty"
+    if "reasoning_content" in message:
+        kind += " reasoning"
+    if calls := message.get("tool_calls", ()):
+        kind += " call" if len(calls) == 1 else " calls"
+    if "tool_call_id" in message or any("id" in call for call in calls):
+        kind += " id"
+    if "name" in message:
+        kind += " name"
+    return f"{kind} {OWN_KEYS}" if own_keys(message) else kind
 
 
 def shortened(shape: ChatShape) -> ChatShape:
@@ -73,7 +74,10 @@ def placeholder(name: str, position: int) -> str:
 
 
 def probe_messages(shape: ChatShape, padded: bool = False) -> list[Message]:
-    """`padded` puts white space around each text, which templates trim in many ways."""
+    """A made-up chat of this shape, with placeholders as texts.
+
+    `padded` puts white space around each text, which templates trim in many ways.
+    """
     pattern = "\n {} \n" if padded else "{}"
     messages: list[Message] = []
     unanswered: list[dict[str, Any]] = []

@@ -1,8 +1,10 @@
 """Renders a conversation and finds its trained spans."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
@@ -10,23 +12,29 @@ from msgspec.structs import replace
 
 from tokenloom.transforms.chat.analysis import TemplateAnalysis
 from tokenloom.transforms.chat.compiled import CompiledTemplate
-from tokenloom.transforms.chat.content_check import strings_in
 from tokenloom.transforms.chat.escaping import Escaper, unused_characters
+from tokenloom.transforms.chat.kept_history import KeptHistory
+from tokenloom.transforms.chat.kinds import KindFinder
 from tokenloom.transforms.chat.message_style import THINK, Tools, with_reasoning_apart
 from tokenloom.transforms.chat.probes import probe_tools, shape_of
 from tokenloom.transforms.chat.sandbox.template import RESERVED_NAMES, Template, TemplateStopped
 from tokenloom.transforms.chat.tags import Tags
+from tokenloom.transforms.chat.traits import find_traits, probe_documents
 from tokenloom.transforms.chat.turn_boundaries import Rendered, Span
 from tokenloom.transforms.chat.turn_format import OTHER_TEMPLATE
 from tokenloom.transforms.chat.untrained_ranges import spans_without_ranges
-from tokenloom.transforms.core.choices import SpecialTokens, TrainOn
+from tokenloom.transforms.core.choices import History, SpecialTokens, Task, TrainOn
 from tokenloom.transforms.core.errors import UsageError, printable
-from tokenloom.transforms.core.records import Conversation, Message
+from tokenloom.transforms.core.records import Conversation, Message, own_keys
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
+from tokenloom.transforms.core.strings import strings_in
+from tokenloom.transforms.core.template_traits import TemplateTraits
 from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.images.messages import longest_text
 
 _VARIANTS_KEPT = 64
+_RENDERERS_KEPT = 32
 # How much of each end of a long question is rendered to locate it.
 _QUESTION_END = 10_000
 _TOKEN_NAMES = [f"{kind}_token" for kind in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
@@ -40,7 +48,8 @@ class _Variant(NamedTuple):
     """One of the tokenizer's templates, with one set of arguments."""
 
     analysis: TemplateAnalysis
-    compiled: CompiledTemplate
+    compiled: CompiledTemplate | None
+    kind_finder: Callable[[], KindFinder]
 
 
 class ChatRenderer:
@@ -59,6 +68,9 @@ class ChatRenderer:
         self._bos = staged.special_tokens_map.get("bos_token", "")
         self._eos = staged.special_tokens_map.get("eos_token", "")
         self._train_on, self._special_tokens = rules.train_on, rules.special_tokens
+        # Under --keep-first-turn the last answer stays the span, which protects what precedes it.
+        self._spans_whole_text = rules.train_on is TrainOn.ALL and not rules.keep_first_turn
+        self._keeps_history = rules.history is History.KEEP
         self._variants: dict[tuple[str, str], _Variant | Rejected] = {}
         self._default = self._analyse("default", {})
         if isinstance(self._default, TemplateStopped):
@@ -66,14 +78,8 @@ class ChatRenderer:
 
     def render(self, conversation: Conversation) -> list[Rendered]:
         """One row, or several where the template rewrites earlier turns. Raises `Rejected`."""
-        analysis, compiled = self._variant(conversation)
-        messages, rows = conversation.messages, None
-        if conversation.tools is None and sum(map(len, messages)) == 2 * len(messages):
-            texts = [message["content"] for message in messages]
-            data = "\0".join(texts)
-            if not self._tags.has_control_string(data):
-                rows = compiled.rows(conversation, texts, data)
-            del data  # A copy of the whole record, which may be large.
+        analysis, compiled, _ = self._variant(conversation)
+        rows = compiled.rows(conversation) if compiled else None
         rows = rows or self._training_rows(analysis, conversation)
         return self._without_ranges(rows, conversation) if conversation.untrained_ranges else rows
 
@@ -87,11 +93,27 @@ class ChatRenderer:
         """All the messages and then the generation prompt. Nothing in it is trained."""
         return self._render(self._variant(conversation).analysis, conversation, _prompt_row)[0]
 
+    def kind_finder(self, conversation: Conversation) -> KindFinder:
+        """What divides the turns of this conversation's rows into their kinds."""
+        return self._variant(conversation).kind_finder()
+
     def end_of_turn(self) -> str | None:
         """What a plain answer is trained to end with. None if the template cannot show one."""
         if isinstance(self._default, Rejected):
             return None
         return self._default.analysis.turn_format.stop or None
+
+    def traits(self) -> TemplateTraits:
+        """Those of the template for conversations with tools, with the variables of both."""
+        variants = [self._default]
+        variants += [self._analyse("tool_use", {})] if "tool_use" in self._templates else []
+        found = [TemplateTraits()]
+        for variant in variants:
+            if isinstance(variant, _Variant):
+                with suppress(TemplateStopped):
+                    found.append(find_traits(variant.analysis.style, self._reserved))
+        variables = sorted({name for traits in found for name in traits.variables})
+        return dataclasses.replace(found[-1], variables=tuple(variables))
 
     def user_spans(self, conversation: Conversation, row: Rendered) -> list[Span]:
         """Where the users' contents stand in `row`, which was rendered from `conversation`, without
@@ -100,24 +122,28 @@ class ChatRenderer:
         conversation = self._with_reasoning_apart(analysis, conversation)
         characters = unused_characters(row.text)
         bound = next(characters)
-        # What each marker character stands for: a bound of a content, or so many of its characters.
+        # What each stand-in character means: a bound of a content, or so many of its characters.
         widths = {bound: 0}
 
-        def marked(message: Message) -> Message:
-            content = message["content"]
-            if message["role"] != "user" or not (core := content.strip()):
+        def disguised(message: Message) -> Message:
+            before, text, _ = longest_text(message)
+            if message["role"] != "user" or not (core := text.strip()):
                 return message
-            before = content[: len(content) - len(content.lstrip())]
-            after = content[len(before) + len(core) :]
+            before += text[: len(text) - len(text.lstrip())]
+            after = message["content"][len(before) + len(core) :]
             if len(core) > 3 * _QUESTION_END:
                 widths[middle := next(characters)] = len(core) - 2 * _QUESTION_END
                 core = core[:_QUESTION_END] + middle + core[-_QUESTION_END:]
             return {**message, "content": before + bound + core + bound + after}
 
         messages = self._without_doubled_eos(analysis, conversation.messages)[: row.message_count]
-        text = analysis.style.try_render(
-            [*map(marked, messages)], conversation.tools, not row.turns
-        )
+        messages, tools, text = [*map(disguised, messages)], conversation.tools, ""
+        if self._keeps_history:
+            with suppress(Rejected):
+                history = KeptHistory(analysis.style, analysis.turn_format, messages, tools, {})
+                text = history.row(row.turns).text
+        else:
+            text = analysis.style.try_render(messages, tools, not row.turns)
         position, bounds = 0, []
         for piece in re.split(f"([{''.join(widths)}])", text):
             if piece == bound:
@@ -130,15 +156,23 @@ class ChatRenderer:
     def _variant(self, conversation: Conversation) -> _Variant:
         uses_tools = conversation.tools is not None and "tool_use" in self._templates
         variant: _Variant | Rejected | None = self._default
+        documents = None
         if uses_tools or conversation.template_arguments:
             name = "tool_use" if uses_tools else "default"
             arguments = self._arguments(name, conversation.template_arguments or {})
+            # Each record has documents of its own, and they all share one analysis.
+            if documents := arguments.get("documents"):
+                arguments["documents"] = probe_documents()
             key = name, repr(arguments)
             if (variant := self._variants.get(key)) is None:
                 if len(self._variants) >= _VARIANTS_KEPT:
                     self._variants.clear()
                 variant = self._variants[key] = self._analyse(name, arguments)
         if isinstance(variant, _Variant):
+            if documents:
+                return _Variant(
+                    variant.analysis.with_documents(documents), None, variant.kind_finder
+                )
             return variant
         assert variant is not None
         raise Rejected(variant.reason, variant.detail)
@@ -152,7 +186,7 @@ class ChatRenderer:
             )
         names = self._templates[name].names if name in self._templates else ()
         arguments = {key: value for key, value in given.items() if key in names}
-        control = self._tags.control.search("\0".join(strings_in(arguments)))
+        control = self._tags.control.search("\0".join(strings_in(arguments, keys=True)))
         if control and self._special_tokens is not SpecialTokens.PARSE:
             raise Rejected(
                 Reason.INVALID_FIELD,
@@ -172,20 +206,21 @@ class ChatRenderer:
         except Rejected as rejected:
             return rejected
         render = functools.partial(self._training_rows, analysis)
-        return _Variant(analysis, CompiledTemplate(analysis, render))
+        kind_finder = functools.cache(lambda: KindFinder(render, self._tags))
+        return _Variant(analysis, CompiledTemplate(analysis, self._tags, render), kind_finder)
 
     def _training_rows(
         self, analysis: TemplateAnalysis, conversation: Conversation, last_only: bool = False
     ) -> list[Rendered]:
         rows = self._render(analysis, conversation, functools.partial(self._rows, last_only))
-        if self._train_on is TrainOn.ALL:
+        if self._spans_whole_text:
             rows[-1].trained = [(0, len(rows[-1].text))]
         return rows
 
     def _without_ranges(self, rows: list[Rendered], conversation: Conversation) -> list[Rendered]:
         if self._train_on is not TrainOn.ALL:
             for row in rows:
-                row.trained = spans_without_ranges(row, conversation)
+                row.whole_turns, row.trained = row.trained, spans_without_ranges(row, conversation)
         return rows
 
     def _render(
@@ -216,10 +251,12 @@ class ChatRenderer:
         trained, untrained = self.assistant_turns(conversation)
         shape = shape_of(messages, untrained)
         known = analysis.of_shape(shape, bool(tools), _is_padded(messages))
-        if known.refusal:
-            raise Rejected(*known.refusal)
+        if known.reject:
+            raise Rejected(*known.reject)
         is_safe = data is not None and not any(text in data for text in known.unsafe_strings)
         boundaries = known.boundaries if is_safe else {}
+        if self._keeps_history:
+            return [analysis.kept_row(messages, tools, shape, trained, boundaries)]
         return analysis.rows(messages, tools, shape, trained, boundaries, last_only)
 
     def assistant_turns(self, conversation: Conversation) -> tuple[list[int], list[int]]:
@@ -242,14 +279,15 @@ class ChatRenderer:
         tools, escaper = conversation.tools, None
         for at in () if make_rows is _prompt_row else self.assistant_turns(conversation)[0]:
             text = messages[at]["content"].strip()
-            if text in ("", self._eos) and "tool_calls" not in messages[at]:
+            has_more = "tool_calls" in messages[at] or own_keys(messages[at])
+            if text in ("", self._eos) and not has_more:
                 raise Rejected(Reason.EMPTY_ANSWER, "An assistant turn holds nothing but EOS.")
         if self._special_tokens is not SpecialTokens.PARSE:
             is_auto = self._special_tokens is SpecialTokens.AUTO
             escaper = Escaper(
                 self._tags.control,
                 _all_text(messages, tools) + analysis.style.template.source,
-                markers=analysis.markers if is_auto else (),
+                answer_tags=analysis.answer_tags if is_auto else (),
                 ending=self._eos if is_auto and self._eos not in analysis.turn_format.stop else "",
             )
             messages, tools = list(map(escaper.message, messages)), escaper.value(tools)
@@ -268,11 +306,17 @@ class ChatRenderer:
     def _with_reasoning_apart(
         self, analysis: TemplateAnalysis, conversation: Conversation
     ) -> Conversation:
-        if not analysis.wants_reasoning_apart or (
+        if not (analysis.wants_reasoning_apart or analysis.omits_opening_tag) or (
             self._special_tokens is SpecialTokens.TEXT and self._tags.has_control_string(THINK)
         ):
             return conversation
-        return replace(conversation, messages=[*map(with_reasoning_apart, conversation.messages)])
+        messages = [
+            with_reasoning_apart(message)
+            if analysis.wants_reasoning_apart or THINK not in message["content"]
+            else message
+            for message in conversation.messages
+        ]
+        return replace(conversation, messages=messages)
 
     def _without_doubled_eos(
         self, analysis: TemplateAnalysis, messages: list[Message]
@@ -296,9 +340,10 @@ def _prompt_row(
 
 
 def _all_text(messages: list[Message], tools: Tools) -> str:
-    if tools or max(map(len, messages), default=0) > 2:
-        return "\0".join(strings_in([messages, tools]))
-    return "\0".join([message["content"] for message in messages])
+    texts = strings_in(tools, keys=True) if tools else []
+    for message in messages:
+        texts += strings_in(message, keys=True) if len(message) > 2 else (message["content"],)
+    return "\0".join(texts)
 
 
 def _is_padded(messages: list[Message]) -> bool:
@@ -307,3 +352,28 @@ def _is_padded(messages: list[Message]) -> bool:
         if content != content.strip() or (reasoning and reasoning != reasoning.strip()):
             return True
     return False
+
+
+# By the id of the staged tokenizer, which is kept so that its id is not given to another.
+_SHARED: dict[tuple[int, str], tuple[StagedTokenizer, ChatRenderer]] = {}
+
+
+def renderer_for(staged: StagedTokenizer, rules: Rules) -> ChatRenderer:
+    """One renderer for all rules that render alike, such as those of sources that differ in length.
+
+    Compiling and probing a template takes far longer than rendering a chat.
+    """
+    rendering = Rules(
+        Task.SFT,
+        date=rules.date or date.today().isoformat(),
+        template_arguments=rules.template_arguments,
+        train_on=rules.train_on,
+        special_tokens=rules.special_tokens,
+        history=rules.history,
+        keep_first_turn=rules.keep_first_turn and rules.train_on is TrainOn.ALL,
+    )
+    if not (found := _SHARED.get(key := (id(staged), repr(rendering)))):
+        if len(_SHARED) >= _RENDERERS_KEPT:
+            _SHARED.clear()
+        found = _SHARED[key] = staged, ChatRenderer(staged, rendering)
+    return found[1]

@@ -33,6 +33,10 @@ class Tags:
         piece = self._piece.match(text)
         return piece[0] if piece else text[:1]
 
+    def pieces(self, text: str) -> list[str]:
+        """Its tags, words and other visible characters."""
+        return [it[0] for it in re.finditer(rf"{self._piece.pattern}|\S", text)]
+
     def first_tag(self, text: str) -> str:
         """The first control string, or else the first tag."""
         found = self.control.search(text) or _TAG.search(text)

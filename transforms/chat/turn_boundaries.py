@@ -45,6 +45,8 @@ class Rendered(msgspec.Struct, gc=False):
     has_control_strings: bool = False
     # A message holds the template's own turn header.
     templated_twice: bool = False
+    # Where a part of a turn is not trained: one span for each turn, with those parts.
+    whole_turns: Sequence[Span] = ()
 
 
 # The kinds before, of and after a turn; the row's last kind; whether a user speaks in between.
@@ -85,13 +87,16 @@ TurnBoundaries = Mapping[TurnContext, TurnBoundary]
 
 
 def turn_context(shape: ChatShape, turn: int, message_count: int, last_user: int) -> TurnContext:
-    """`last_user` is the position of the last user turn among the row's `message_count`."""
+    """All that may change the text around a turn.
+
+    `last_user` is the position of the last user turn among the row's `message_count`.
+    """
     neighbours = shape[turn - 1 : turn + 2 if turn + 2 <= message_count else message_count]
     return neighbours, shape[message_count - 1], turn < last_user
 
 
 def lead_in_before(text: str, start: int, previous_end: int) -> str:
-    """In a probe's text: from the last placeholder, or the previous turn's end, to `start`."""
+    """A probe's text from the last placeholder, or the previous turn's end, to `start`."""
     ends = (found.end() for found in PLACEHOLDER.finditer(text, 0, start))
     return text[max(previous_end, max(ends, default=0)) : start]
 

@@ -1,5 +1,7 @@
 """What a template writes around an assistant's turn, and so where such a turn starts and ends."""
 
+import copy
+import functools
 import re
 from collections.abc import Sequence
 
@@ -32,21 +34,44 @@ class TurnFormat:
         if request not in prompted or request not in answered or answer not in answered:
             detail = "The chat template leaves out the text of a plain request or its answer."
             raise Rejected(Reason.TEMPLATE_DROPS_CONTENT, f"{detail} {OTHER_TEMPLATE}")
-        self._read_start(
-            unprompted.rpartition(request)[2],
-            prompted.rpartition(request)[2],
-            _between(answered, request, answer),
-        )
-        tail = answered.rpartition(answer)[2]
+        lead_in, tail = _between(answered, request, answer), answered.rpartition(answer)[2]
         onward = _between(style.try_render(messages, tools), answer, next_request)
         opener = tags.first_tag(prompted.removeprefix(bos)) or tags.first_tag(prompted)
-        terminator = self._terminator(tail, onward, opener)
+        opener = bos if bos and bos in onward else opener
+        unprompted, prompted = (text.rpartition(request)[2] for text in (unprompted, prompted))
+        # What a template writes after the last turn, if that is the next answer's header.
+        self._unasked_header = ""
+        parted = tail[tags.shared_length(tail, onward) :]
+        if parted.strip() and unprompted == prompted and prompted.endswith(parted):
+            terminator = self._before_header(tail.removesuffix(parted), opener)
+            if lead_in.startswith(prompted.rstrip()):
+                self._unasked_header = tail[len(terminator) :]
+                unprompted = unprompted.removesuffix(self._unasked_header.lstrip())
+        if not self._unasked_header:
+            terminator = self._terminator(tail, onward, opener)
+        self._read_start(unprompted, prompted, lead_in)
         self._trailer = tail[len(terminator) :].rstrip()
         self.stop = terminator.strip() or self._leading_control(onward) or eos
         self._lacks_stop = not terminator.strip()
+        # gpt-oss ends the last answer with <|return|>, and an earlier one with <|end|>.
+        self._earlier_stop = "" if self._lacks_stop else tags.first_tag(onward)
         self._stop_after_calls = self._read_stop_after_calls() if self._lacks_stop else ""
         user_header = onward.removeprefix(terminator).strip()
         self.headers = [text for text in (self._header.strip(), user_header) if len(text) > 3]
+
+    def with_style(self, style: MessageStyle) -> "TurnFormat":
+        """This format for other template variables, which must change no header and no stop."""
+        other = copy.copy(self)
+        other._style = style
+        return other
+
+    def _before_header(self, shared: str, opener: str) -> str:
+        """The terminator in `shared`, which goes on as far as all headers begin alike."""
+        before = shared.rpartition(opener)[0] if opener else ""
+        text = before if self._tags.first_tag(before) else shared
+        while text and not self._tags.last_tag(text):
+            text = text[:-1]
+        return text
 
     def _read_start(self, unprompted: str, prompted: str, lead_in: str) -> None:
         """The text after a request: alone, with the generation prompt, and up to an answer."""
@@ -81,7 +106,10 @@ class TurnFormat:
         return prompted
 
     def _terminator(self, tail: str, onward: str, opener: str) -> str:
-        """`tail` ends a conversation: what ends any turn, then maybe EOS or another header."""
+        """The text that ends a turn.
+
+        `tail` ends a conversation: what ends any turn, then maybe EOS or another header.
+        """
         shared = tail[: self._tags.shared_length(tail, onward)]
         if shared.strip() in ("", tail.strip()):
             return tail.rstrip()
@@ -93,7 +121,7 @@ class TurnFormat:
         return found[0] if found else ""
 
     def _read_stop_after_calls(self) -> str:
-        """For a template that ends a plain answer with nothing. It may well end a call."""
+        """The text that ends a call, under a template that ends a plain answer with nothing."""
         messages = probe_messages(("user", "assistant empty call id", "tool id"))
         called = self._style.try_render(messages[:2], probe_tools())
         answered = self._style.try_render(messages, probe_tools())
@@ -162,10 +190,30 @@ class TurnFormat:
             ours, theirs = mine + shared, other + shared
         return ours, theirs
 
+    @functools.cached_property
+    def stop_of_calls(self) -> str:
+        """What ends a turn that has calls and no text."""
+        messages = probe_messages(("user", "assistant empty call id"))
+        return self.finish(self._style.try_render(messages, probe_tools()), messages[-1])[2]
+
+    def without_header(self, lead_in: str) -> str:
+        """`lead_in` without the answer's header, which may go on otherwise in a last turn."""
+        before, header, _ = lead_in.rpartition(self._header or "\0")
+        return before if header else lead_in
+
+    def after_stop(self, text: str, stop: str, has_calls: bool) -> str | None:
+        """What follows an earlier turn. `text` begins near its end, and `stop` is the one that it
+        has as the last turn. None if its end is not found."""
+        stops = [stop] if self._earlier_stop in stop else [stop, self._earlier_stop]
+        if ends := [text.index(each) + len(each) for each in stops if each in text]:
+            return text[min(ends) :]
+        return text if self._lacks_stop and not has_calls else None
+
     def finish(self, answered: str, answer: Message) -> tuple[str, int, str]:
         """The row's text, where its last turn ends, and the stop that ends it."""
         has_calls = "tool_calls" in answer
         if self._lacks_stop:
+            answered = answered.removesuffix(self._unasked_header)
             stop = self._stop_after_calls if has_calls else self.stop
             if not stop:
                 raise not_derivable("ends a turn with nothing, and the tokenizer has no EOS")

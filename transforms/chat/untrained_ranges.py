@@ -5,6 +5,7 @@ reasoning anew. So content and row are aligned by their characters other than wh
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 from tokenloom.transforms.chat.message_style import THINK
@@ -19,14 +20,16 @@ def spans_without_ranges(row: Rendered, conversation: Conversation) -> list[Span
     spans = []
     for turn, (start, end) in zip(row.turns, row.trained, strict=True):
         ranges = sorted((a, b) for at, a, b in conversation.untrained_ranges if at == turn)
-        for first, last in _located(ranges, conversation.messages[turn], row.text, (start, end)):
-            spans.append((start, first))
-            start = max(start, last)
+        for first, last in located(ranges, conversation.messages[turn], row.text, (start, end)):
+            if first < last:
+                spans.append((start, first))
+                start = max(start, last)
         spans.append((start, end))
     return [(start, end) for start, end in spans if start < end]
 
 
-def _located(ranges: Sequence[Span], message: Message, text: str, turn: Span) -> Iterator[Span]:
+def located(ranges: Sequence[Span], message: Message, text: str, turn: Span) -> Iterator[Span]:
+    """Where ranges of the message's content stand in `text`, which shows the message at `turn`."""
     content = message["content"]
     if not (ranges and content.strip()):
         return
@@ -37,9 +40,11 @@ def _located(ranges: Sequence[Span], message: Message, text: str, turn: Span) ->
     closing += len(trailing) * text.startswith(trailing, closing)
     gap_starts, gap_ends = [opening, *(at + 1 for at in positions)], [*positions, closing]
 
+    visible = [found.start() for found in _VISIBLE.finditer(content)]
+
     def gap(offset: int) -> Span:
         """The white space of the row that stands for the content's at `offset`."""
-        count = len(_squeezed(content[:offset]))
+        count = bisect_left(visible, offset)
         return gap_starts[count], gap_ends[count]
 
     for first, last in ranges:
@@ -49,10 +54,9 @@ def _located(ranges: Sequence[Span], message: Message, text: str, turn: Span) ->
         low, high = gap(last)
         end = max(high - len(content[last:]) + len(content[last:].lstrip()), low)
         # A word's token begins with the space before it, and must not be trained for that.
-        if text[start - 1 : start] == " " and not content[first].isspace():
+        if text[start - 1 : start] == " " and content[first : first + 1].strip():
             start -= 1
-        if start < end:
-            yield start, end
+        yield start, max(start, end)
 
 
 def _positions(message: Message, text: str, turn: Span) -> list[int]:

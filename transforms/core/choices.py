@@ -41,6 +41,21 @@ class TrainOn(StrEnum):
     ALL = auto()
 
 
+class Kind(StrEnum):
+    """What a trained token is, as in `--loss-weight KIND=W`."""
+
+    REASONING = auto()
+    # The block that a template writes around no reasoning.
+    EMPTY_REASONING = auto()
+    TOOL_CALLS = auto()
+    ANSWER = auto()
+
+
+class History(StrEnum):
+    TEMPLATE = auto()
+    KEEP = auto()
+
+
 class SpecialTokens(StrEnum):
     AUTO = auto()
     TEXT = auto()
@@ -53,6 +68,7 @@ class Profile(StrEnum):
     LLAMA_FACTORY = "llama-factory"
     MEGATRON = auto()
     LOSS_MASK = "loss-mask"
+    MESSAGES = auto()
 
 
 class Pairs(StrEnum):
@@ -79,6 +95,12 @@ class MixBy(StrEnum):
     TRAINED_TOKENS = auto()
     TOKENS = auto()
     ROWS = auto()
+
+
+def unit_of_mix(by: MixBy, task: Task) -> MixBy:
+    """What shares count. Rows stand in where the task has no trained tokens."""
+    has_none = by is MixBy.TRAINED_TOKENS and task in (Task.CLASSIFY, Task.PROMPT)
+    return MixBy.ROWS if has_none else by
 
 
 class Role(StrEnum):

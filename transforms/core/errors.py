@@ -1,9 +1,12 @@
 """The errors that reach a user as one message, without a traceback."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SENTENCE_END = re.compile(r"[.?!]\)?$")
 
 
 class TokenloomError(Exception):
@@ -12,6 +15,17 @@ class TokenloomError(Exception):
 
 class UsageError(TokenloomError):
     """The options are wrong, whatever the data holds."""
+
+
+@contextlib.contextmanager
+def naming_source(name: str | None) -> Iterator[None]:
+    """Puts the name of a source, if there is one, before the message of any error."""
+    try:
+        yield
+    except TokenloomError as error:
+        if name is not None:
+            error.args = (f"source {name}: {error}",)
+        raise
 
 
 def debugging() -> bool:
@@ -33,6 +47,16 @@ def describe(error: BaseException) -> str:
         return "Out of memory. Try fewer --workers, or a smaller unit_size in the recipe."
     cause = str(error).strip().partition("\n")[0]
     return f"Unexpected {type(error).__name__}: {cause} (TOKENLOOM_DEBUG=1 shows where.)"
+
+
+def sentences(*parts: str) -> str:
+    """Messages as one. A dash follows one that ends in a flag, which a full stop would change.
+
+    >>> sentences("It has an image.", "Add --column media=", "Nothing was published.")
+    'It has an image. Add --column media= — Nothing was published.'
+    """
+    ended = (part if _SENTENCE_END.search(part) else f"{part} —" for part in parts[:-1])
+    return " ".join([*ended, *parts[-1:]])
 
 
 def printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """Notices: what a run tells its user besides the figures. `stats.json` keeps them all."""
 
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 import msgspec
@@ -19,3 +20,8 @@ def note(code: str, message: str) -> Notice:
 
 def warning(code: str, message: str) -> Notice:
     return Notice(code, message, "warning")
+
+
+def allowing(codes: Collection[str], notices: Iterable[Notice]) -> list[Notice]:
+    """The notices, with the warnings of these codes as notes."""
+    return [note(it.code, it.message) if it.code in codes else it for it in notices]

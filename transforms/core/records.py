@@ -1,11 +1,15 @@
 """Records as they are read, and the few canonical forms that every layout becomes."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import msgspec
 
+from tokenloom.transforms.core.choices import Kind
+from tokenloom.transforms.core.media import Image
 from tokenloom.transforms.core.rejects import Reject
+from tokenloom.transforms.core.unread import Unread
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,18 @@ class Message(TypedDict):
     tool_calls: NotRequired[list[dict[str, Any]]]
     tool_call_id: NotRequired[str]
     name: NotRequired[str]
+    # The parts that are not text, each of which stands in `content` as `media.PART`.
+    media: NotRequired[list[Image]]
+
+
+MESSAGE_KEYS = frozenset(Message.__annotations__)
+
+
+def own_keys(message: Message) -> dict[str, Any]:
+    """The keys that a turn has because the chat template reads them, such as "function_calls"."""
+    if MESSAGE_KEYS.issuperset(message):
+        return {}
+    return {key: value for key, value in message.items() if key not in MESSAGE_KEYS}
 
 
 class Completion(msgspec.Struct, frozen=True, gc=False):
@@ -39,6 +55,19 @@ class Completion(msgspec.Struct, frozen=True, gc=False):
 
     prompt: str
     answer: str
+
+
+class Weight(NamedTuple):
+    """A record's own factor for the loss of a turn, or of a part of it."""
+
+    value: float
+    # None for the whole turn. Else `start` and `end` bound characters of the turn's content or
+    # reasoning, or some of its calls.
+    kind: Kind | None = None
+    start: int = 0
+    end: int = 0
+    # The turn's position.
+    message: int = 0
 
 
 class Conversation(msgspec.Struct, frozen=True, gc=False):
@@ -52,6 +81,30 @@ class Conversation(msgspec.Struct, frozen=True, gc=False):
     untrained_ranges: tuple[tuple[int, int, int], ...] = ()
     # The record's own variables for the chat template. They win over the recipe's.
     template_arguments: dict[str, Any] | None = None
+    # Unset and not empty, which keeps it out of the hash of a record that has none.
+    own_weights: tuple[Weight, ...] | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def weights(self) -> tuple[Weight, ...]:
+        return () if self.own_weights is msgspec.UNSET else self.own_weights
+
+    def with_weights(self, weights: Iterable[Weight]) -> "Conversation":
+        return msgspec.structs.replace(self, own_weights=tuple(weights) or msgspec.UNSET)
+
+    def select(self, positions: Sequence[int]) -> "Conversation":
+        """The messages at `positions`, in that order, each with its marks."""
+        moved = {old: new for new, old in enumerate(positions)}
+        weights = (
+            it._replace(message=moved[it.message]) for it in self.weights if it.message in moved
+        )
+        return msgspec.structs.replace(
+            self.with_weights(weights),
+            messages=[self.messages[old] for old in positions],
+            untrained=frozenset(moved[old] for old in moved.keys() & self.untrained),
+            untrained_ranges=tuple(
+                (moved[at], start, end) for at, start, end in self.untrained_ranges if at in moved
+            ),
+        )
 
 
 class Pair(msgspec.Struct, frozen=True, gc=False):
@@ -104,3 +157,4 @@ class Records:
     unused_fields: frozenset[str] = frozenset()
     # Those of the raw records, and any that normalizing added.
     counters: dict[str, int] = field(default_factory=dict)
+    unread: Unread = field(default_factory=Unread)

@@ -25,6 +25,9 @@ class Reason(StrEnum):
     INVALID_FIELD = auto()
     UNKNOWN_ROLE = auto()
     UNSUPPORTED_MEDIA = auto()
+    IMAGE_MISSING = auto()
+    IMAGE_DAMAGED = auto()
+    IMAGE_COUNT = auto()
     INVALID_TOOL_CALL = auto()
     INVALID_LABEL = auto()
     EMPTY_PROMPT = auto()
@@ -38,8 +41,13 @@ class Reason(StrEnum):
     TEMPLATE_DROPS_CONTENT = auto()
     TEMPLATE_IGNORES_TOOLS = auto()
     MASK_NOT_DERIVABLE = auto()
+    # --profile messages cannot write it.
+    NOT_IN_LAYOUT = auto()
     # The record is sound, and is left out for its length or on request.
+    BLANK_DOCUMENT = auto()
     TOO_LONG = auto()
+    TOO_SHORT = auto()
+    INCOMPLETE_ANSWER = auto()
     IDENTICAL_AFTER_TRUNCATION = auto()
     DUPLICATE = auto()
     NEAR_DUPLICATE = auto()
@@ -50,7 +58,10 @@ class Reason(StrEnum):
 
 NOT_FAULTY = frozenset(
     {
+        Reason.BLANK_DOCUMENT,
         Reason.TOO_LONG,
+        Reason.TOO_SHORT,
+        Reason.INCOMPLETE_ANSWER,
         Reason.IDENTICAL_AFTER_TRUNCATION,
         Reason.DUPLICATE,
         Reason.NEAR_DUPLICATE,
@@ -68,6 +79,13 @@ class Reject(msgspec.Struct, frozen=True, omit_defaults=True):
     reason: Reason
     detail: str
     file: str | None = None
+    # Its name under the recipe's `sources`.
+    source: str | None = None
+
+    @property
+    def located(self) -> str:
+        """Its place and its cause, for a message."""
+        return f"{self.file}, line {self.line}: {self.detail}"
 
 
 class Rejected(Exception):

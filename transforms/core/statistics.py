@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from tokenloom.transforms.core.choices import Kind
 from tokenloom.transforms.core.rejects import NOT_FAULTY, Reject
+from tokenloom.transforms.core.unread import Unread
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -24,11 +26,16 @@ LENGTHS = {
     "answer_before": "answer_before",
     "answer_after": "answer_after",
 }
+# Trained tokens whose kind is not known, as under `--train-on all`.
+OTHER_KIND = "other"
+COUNTED_KINDS = (*(kind.value for kind in Kind), OTHER_KIND)
+# The columns of the row metadata whose sums are fields of `Counts`.
 _SUMMED_COLUMNS = (
-    *("tokens", "trained_tokens", "unknown_tokens"),
-    *("truncated", "unterminated", "chosen_longer", "templated"),
+    *("trained_turns", "empty_reasoning_turns", "repeated_history_tokens"),
+    *("tokens", "trained_tokens", "unknown_tokens", "images", "image_tokens"),
+    *("truncated", "unterminated", "chosen_longer", "templated", "short_rows", "weighted"),
 )
-_RECORD_COLUMNS = ("control_strings", "templated_twice")
+_RECORD_COLUMNS = ("control_strings", "templated_twice", "with_tool_calls", "task_cut")
 
 
 class Counts(msgspec.Struct, kw_only=True):
@@ -38,15 +45,28 @@ class Counts(msgspec.Struct, kw_only=True):
     rejected: dict[str, int] = {}
     tokens: int = 0
     trained_tokens: int = 0
+    # The trained tokens, and those that a weight of 0 masked. A kind that has none is left out.
+    trained_by_kind: dict[str, int] = {}
+    masked_by_kind: dict[str, int] = {}
+    trained_turns: int = 0
+    empty_reasoning_turns: int = 0
+    repeated_history_tokens: int = 0
     unknown_tokens: int = 0
+    images: int = 0
+    image_tokens: int = 0
     # These count rows.
     truncated: int = 0
     unterminated: int = 0
     chosen_longer: int = 0
     templated: int = 0
+    weighted: int = 0
+    # Below the min length, and left out of records that have other rows.
+    short_rows: int = 0
     # These count records.
     control_strings: int = 0
     templated_twice: int = 0
+    with_tool_calls: int = 0
+    task_cut: int = 0
 
     @property
     def faulty(self) -> int:
@@ -54,9 +74,18 @@ class Counts(msgspec.Struct, kw_only=True):
 
     def add(self, other: "Counts") -> None:
         for name in Counts.__struct_fields__:
-            if name != "rejected":
-                setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.rejected = dict(sorted((Counter(self.rejected) + Counter(other.rejected)).items()))
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if isinstance(ours, dict):
+                setattr(self, name, dict(sorted((Counter(ours) + Counter(theirs)).items())))
+            else:
+                setattr(self, name, ours + theirs)
+
+    def repeat_rows(self, times: int) -> None:
+        """Multiplies all that counts rows or what is in them. A record still counts once."""
+        for name in "rows_written", *_SUMMED_COLUMNS:
+            setattr(self, name, getattr(self, name) * times)
+        for by_kind in self.trained_by_kind, self.masked_by_kind:
+            by_kind.update({kind: count * times for kind, count in by_kind.items()})
 
 
 class Statistics(msgspec.Struct, kw_only=True):
@@ -66,6 +95,7 @@ class Statistics(msgspec.Struct, kw_only=True):
     lengths: dict[str, Histogram] = {}
     labels: Histogram = {}
     unused_fields: set[str] = set()
+    unread: Unread = msgspec.field(default_factory=Unread)
     # As in `Records.counters`.
     counters: dict[str, int] = {}
 
@@ -76,8 +106,12 @@ class Statistics(msgspec.Struct, kw_only=True):
         rejects: Iterable[Reject],
         unused_fields: Iterable[str] = (),
         counters: Mapping[str, int] | None = None,
+        unread: Unread | None = None,
     ) -> "Statistics":
         import numpy as np
+
+        def total(column: str) -> int:
+            return int(metadata[column].to_numpy().sum(dtype=np.int64))
 
         records = metadata["record"].to_numpy()
         rejected = Counter(reject.reason.value for reject in rejects)
@@ -89,7 +123,11 @@ class Statistics(msgspec.Struct, kw_only=True):
             rejected=dict(rejected),
         )
         for name in _SUMMED_COLUMNS:
-            setattr(counts, name, int(metadata[name].to_numpy().sum(dtype=np.int64)))
+            setattr(counts, name, total(name))
+        trained = {kind: total(f"{kind}_tokens") for kind in COUNTED_KINDS if kind != Kind.ANSWER}
+        trained[Kind.ANSWER.value] = counts.trained_tokens - sum(trained.values())
+        masked = {kind: total(f"masked_{kind}_tokens") for kind in COUNTED_KINDS}
+        counts.add(Counts(trained_by_kind=trained, masked_by_kind=masked))
         for name in _RECORD_COLUMNS:
             setattr(counts, name, len(np.unique(records[metadata[name].to_numpy()])))
         return cls(
@@ -97,6 +135,7 @@ class Statistics(msgspec.Struct, kw_only=True):
             lengths={name: _histogram(metadata[fact]) for name, fact in LENGTHS.items()},
             labels=_histogram(metadata["label"]),
             unused_fields=set(unused_fields),
+            unread=unread or Unread(),
             counters=dict(counters or {}),
         )
 
@@ -113,6 +152,7 @@ class Statistics(msgspec.Struct, kw_only=True):
             _add_histogram(self.lengths.setdefault(name, {}), histogram)
         _add_histogram(self.labels, other.labels)
         self.unused_fields |= other.unused_fields
+        self.unread.add(other.unread)
         self.counters = dict(Counter(self.counters) + Counter(other.counters))
 
 
@@ -139,5 +179,6 @@ def _histogram(column: "pa.ChunkedArray") -> Histogram:
 
 
 def _add_histogram(total: Histogram, other: Histogram) -> None:
-    for value, count in other.items():
-        total[value] = total.get(value, 0) + count
+    total.update(
+        {value: total.get(value, 0) + count for value, count in other.items()} if total else other
+    )

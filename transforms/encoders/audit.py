@@ -63,7 +63,7 @@ class AuditedEncoder:
                 return
 
     def _occurs(self, excerpt: str, ids: NDArray[Any]) -> bool:
-        """False is no verdict: the whole text is compared then."""
+        """Whether the excerpt's ids stand in `ids`. If not, the caller compares the whole text."""
         expected = self._reference.encode([excerpt], [()]).ids.values[_MARGIN:-_MARGIN]
         return len(expected) > 0 and expected.tobytes() in ids.tobytes()
 

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from tokenloom.transforms.core.ragged import Ints, Ragged, one_after_another
-from tokenloom.transforms.encoders.text_column import Marks as Marks
+from tokenloom.transforms.encoders.text_column import Boundaries as Boundaries
 from tokenloom.transforms.encoders.text_column import TextColumn
 
 Span = tuple[int, int]
@@ -16,13 +16,13 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class Encoded:
-    """A row for each text. `ended` and `begun` differ where a token straddles a mark."""
+    """A row for each text. `ended` and `begun` differ where a token straddles a boundary."""
 
     # With no special token added.
     ids: Ragged
-    # For each mark, how many tokens end at or before it.
+    # For each boundary, how many tokens end at or before it.
     ended: Ragged
-    # For each mark, how many tokens begin before it.
+    # For each boundary, how many tokens begin before it.
     begun: Ragged
 
     @staticmethod

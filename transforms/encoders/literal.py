@@ -46,12 +46,12 @@ class LiteralEncoder:
         self._encoder = ReferenceEncoder(json.dumps({**config, "post_processor": None}))
 
     def encode(self, texts: Sequence[tuple[str, Sequence[int], Sequence[Span]]]) -> Encoded:
-        """Takes each text with its marks, and with the spans that stay text."""
+        """Takes each text with its boundaries, and with the spans that stay text."""
         rows = [self._respell(*text) for text in texts]
         return self._encoder.encode([text for text, _ in rows], [moved for _, moved in rows])
 
     def _respell(
-        self, text: str, marks: Sequence[int], literal: Sequence[Span]
+        self, text: str, boundaries: Sequence[int], literal: Sequence[Span]
     ) -> tuple[str, list[int]]:
         spans = sorted(literal)
         span_ends = [end for _, end in spans]
@@ -69,7 +69,7 @@ class LiteralEncoder:
             return name
 
         text = self._added.sub(respelled, text)
-        return text, [mark + growth[bisect_right(ends, mark) - 1] for mark in marks]
+        return text, [at + growth[bisect_right(ends, at) - 1] for at in boundaries]
 
     def _tokens_in(self, text: str) -> Callable[[re.Match[str]], bool]:
         """Whether the tokenizer itself would take a control string of this text as a token."""
@@ -86,7 +86,7 @@ class LiteralEncoder:
 
 
 def _secret_name(content: str, secret: str) -> str:
-    # Longer than the content and with the same ends, so marks and word boundaries keep their sense.
+    # Longer than the content and with the same ends, so boundaries and word ends keep their sense.
     return content[0] + secret + content
 
 

@@ -1,5 +1,6 @@
 """Loads a staged tokenizer's encoders, once for each process, and sends each text to one."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Sequence
@@ -11,12 +12,12 @@ from tokenizers.models import Unigram
 from tokenloom.transforms.core.errors import TokenloomError, printable
 from tokenloom.transforms.core.ragged import Ints, Ragged, ints
 from tokenloom.transforms.encoders import long_texts
-from tokenloom.transforms.encoders.encoder import Encoded, EncodeError, Encoder, Span
+from tokenloom.transforms.encoders.encoder import Encoded, EncodeError, Encoder, Span, Unsupported
 from tokenloom.transforms.encoders.fast import load_fast_encoder
 from tokenloom.transforms.encoders.literal import LiteralEncoder
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
 from tokenloom.transforms.encoders.staged import StagedTokenizer
-from tokenloom.transforms.encoders.text_column import Marks, TextColumn
+from tokenloom.transforms.encoders.text_column import Boundaries, TextColumn
 from tokenloom.transforms.storage import Storage, join
 
 
@@ -47,17 +48,29 @@ _MOST_CHARACTERS = 1 << 21
 
 
 def load_encoders(staged: StagedTokenizer, storage: Storage) -> Encoders:
+    return _load(staged.folder, staged.vocabulary_fingerprint, storage)
+
+
+def preload_encoders(folder: str, vocabulary_fingerprint: str, fast: bool) -> None:
+    """Loads a local staged tokenizer ahead of its use. Its arguments are small enough to wait in
+    a pipe."""
+    encoders = _load(folder, vocabulary_fingerprint, Storage())
+    if fast:
+        with contextlib.suppress(Unsupported):
+            encoders.fast  # noqa: B018
+
+
+def _load(folder: str, key: str, storage: Storage) -> Encoders:
     with _LOADING:
-        key = staged.vocabulary_fingerprint
-        encoders = _LOADED.pop(key, None) or Encoders(_read_backend(staged, storage))
+        encoders = _LOADED.pop(key, None) or Encoders(_read_backend(folder, storage))
         _LOADED[key] = encoders
         if len(_LOADED) > _MOST_LOADED:
             del _LOADED[next(iter(_LOADED))]
         return encoders
 
 
-def _read_backend(staged: StagedTokenizer, storage: Storage) -> str:
-    url = join(staged.folder, "tokenizer.json")
+def _read_backend(folder: str, storage: Storage) -> str:
+    url = join(folder, "tokenizer.json")
     try:
         return storage.read(url).decode()
     except OSError as error:
@@ -73,34 +86,38 @@ class TextEncoder:
     encoder: Encoder
 
     def encode(
-        self, texts: Sequence[str], marks: Marks, literal: Sequence[Sequence[Span]]
+        self, texts: Sequence[str], boundaries: Boundaries, literal: Sequence[Sequence[Span]]
     ) -> Encoded:
         """Control strings in a text's `literal` spans stay text."""
         sizes = ints(map(len, texts))
         if len(texts) > 1 and sizes.sum() > _MOST_CHARACTERS:
             halves = slice(len(texts) // 2), slice(len(texts) // 2, None)
-            parts = [self.encode(texts[half], marks[half], literal[half]) for half in halves]
+            parts = [self.encode(texts[half], boundaries[half], literal[half]) for half in halves]
             return Encoded.concatenate(parts)
         if not (rows := np.flatnonzero(sizes > long_texts.WINDOW).tolist()):
-            return self._encode_whole(texts, marks, literal)
-        short = self._encode_whole(*_blanked(rows, texts, marks, literal))
+            return self._encode_whole(texts, boundaries, literal)
+        short = self._encode_whole(*_blanked(rows, texts, boundaries, literal))
         long = [
             long_texts.encode_in_windows(
-                self._encode_whole, texts[row], marks[row], literal[row], self.encoders.is_unigram
+                self._encode_whole,
+                texts[row],
+                boundaries[row],
+                literal[row],
+                self.encoders.is_unigram,
             )
             for row in rows
         ]
         return short.replace(ints(rows), Encoded.concatenate(long))
 
     def _encode_whole(
-        self, texts: Sequence[str], marks: Marks, literal: Sequence[Sequence[Span]]
+        self, texts: Sequence[str], boundaries: Boundaries, literal: Sequence[Sequence[Span]]
     ) -> Encoded:
         if rows := [row for row, spans in enumerate(literal) if spans]:
-            others = self._encode_whole(*_blanked(rows, texts, marks, literal))
-            chosen = [(texts[row], marks[row], literal[row]) for row in rows]
+            others = self._encode_whole(*_blanked(rows, texts, boundaries, literal))
+            chosen = [(texts[row], boundaries[row], literal[row]) for row in rows]
             return others.replace(ints(rows), self.encoders.literal.encode(chosen))
         try:
-            column = TextColumn.of(texts, marks)
+            column = TextColumn.of(texts, boundaries)
         except UnicodeEncodeError as error:
             raise EncodeError("it holds a lone surrogate") from error
         return self.encoder.encode_column(column)
@@ -125,10 +142,10 @@ def _ids_of(encoder: ReferenceEncoder, text: str) -> tuple[int, ...]:
 
 
 def _blanked(
-    rows: list[int], texts: Sequence[str], marks: Marks, literal: Sequence[Sequence[Span]]
-) -> tuple[Sequence[str], Marks, Sequence[Sequence[Span]]]:
+    rows: list[int], texts: Sequence[str], boundaries: Boundaries, literal: Sequence[Sequence[Span]]
+) -> tuple[Sequence[str], Boundaries, Sequence[Sequence[Span]]]:
     """The batch with these rows left empty."""
-    texts, marks, literal = list(texts), list(marks), list(literal)
+    texts, boundaries, literal = list(texts), list(boundaries), list(literal)
     for row in rows:
-        texts[row], marks[row], literal[row] = "", (), ()
-    return texts, marks, literal
+        texts[row], boundaries[row], literal[row] = "", (), ()
+    return texts, boundaries, literal

@@ -11,20 +11,20 @@ import numpy as np
 
 from tokenloom.transforms.core.ragged import Ints, Ragged, ints
 from tokenloom.transforms.encoders.encoder import Encoded, Span
-from tokenloom.transforms.encoders.text_column import Marks
+from tokenloom.transforms.encoders.text_column import Boundaries
 
 # Both in characters.
 WINDOW = 1 << 18
 _OVERLAP = 1 << 10
 _STARTS_TRIED = 8
 
-# Takes texts, their marks, and their spans in which control strings stay text.
-Encode = Callable[[Sequence[str], Marks, Sequence[Sequence[Span]]], Encoded]
+# Takes texts, their boundaries, and their spans in which control strings stay text.
+Encode = Callable[[Sequence[str], Boundaries, Sequence[Sequence[Span]]], Encoded]
 _EncodeRange = Callable[[int, int, Sequence[int]], tuple[Ints, Ints, Ints]]
 
 
 def encode_in_windows(
-    encode: Encode, text: str, marks: Sequence[int], literal: Sequence[Span], whole_words: bool
+    encode: Encode, text: str, boundaries: Sequence[int], literal: Sequence[Span], whole_words: bool
 ) -> Encoded:
     """One row. Unigram needs `whole_words`: its ties depend on all of a word's scores."""
 
@@ -41,8 +41,8 @@ def encode_in_windows(
     while done < len(text):
         stop = min(start + size, len(text))
         places = _places_to_join(text, stop, whole_words) if stop < len(text) else []
-        first = bisect_right(marks, done) if done else 0
-        own = marks[first : bisect_left(marks, stop + 1)]
+        first = bisect_right(boundaries, done) if done else 0
+        own = boundaries[first : bisect_left(boundaries, stop + 1)]
         ids, ends, begins = encode_range(start, stop, [done, *places, *own])
         skipped, at_own = int(ends[0]) if done else 0, slice(1 + len(places), None)
         if stop < len(text):

@@ -12,7 +12,7 @@ from tokenizers.models import Unigram
 
 from tokenloom.transforms.core.ragged import Ragged
 from tokenloom.transforms.encoders.encoder import Encoded, native_call
-from tokenloom.transforms.encoders.text_column import Marks, TextColumn
+from tokenloom.transforms.encoders.text_column import Boundaries, TextColumn
 
 
 @dataclass(frozen=True)
@@ -83,14 +83,16 @@ class ReferenceEncoder:
         self.backend.post_processor = None
 
     def encode_column(self, texts: TextColumn) -> Encoded:
-        return self.encode(texts.strings, texts.character_marks())
+        return self.encode(texts.strings, texts.character_boundaries())
 
-    def encode(self, texts: Sequence[str], marks: Marks) -> Encoded:
+    def encode(self, texts: Sequence[str], boundaries: Boundaries) -> Encoded:
         tokenizer = self.backend
-        encode = tokenizer.encode_batch if any(marks) else tokenizer.encode_batch_fast
+        encode = tokenizer.encode_batch if any(boundaries) else tokenizer.encode_batch_fast
         with native_call():
             encodings = encode(list(texts), add_special_tokens=False)
-        located = [_locate(encoding, row) for encoding, row in zip(encodings, marks, strict=True)]
+        located = [
+            _locate(encoding, row) for encoding, row in zip(encodings, boundaries, strict=True)
+        ]
         return Encoded(
             Ragged.of([encoding.ids for encoding in encodings]),
             Ragged.of([ended for ended, _ in located], np.int64),
@@ -98,8 +100,10 @@ class ReferenceEncoder:
         )
 
 
-def _locate(encoding: Any, marks: Sequence[int]) -> tuple[list[int], list[int]]:
-    if not marks:
+def _locate(encoding: Any, boundaries: Sequence[int]) -> tuple[list[int], list[int]]:
+    if not boundaries:
         return [], []
     starts, ends = zip(*encoding.offsets, strict=True) if len(encoding) else ((), ())
-    return [bisect_right(ends, at) for at in marks], [bisect_left(starts, at) for at in marks]
+    ended = [bisect_right(ends, at) for at in boundaries]
+    begun = [bisect_left(starts, at) for at in boundaries]
+    return ended, begun

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from tokenloom.transforms.core.notices import Notice
+from tokenloom.transforms.images.staged import StagedProcessor
 
 
 class StagedTokenizer(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,6 +48,8 @@ class StagedTokenizer(msgspec.Struct, frozen=True, kw_only=True):
     added_strings: tuple[str, ...]
     # The ids at which the model's `generate` stops. Empty where no config states them.
     generation_stop_ids: tuple[int, ...] = ()
+    # That of a vision model.
+    processor: StagedProcessor | None = None
     # What the user should know about how it was loaded.
     notices: tuple[Notice, ...] = ()
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tokenloom.transforms.core.ragged import Ints, Ragged
 
 # For each text, character positions that never decrease.
-Marks = Sequence[Sequence[int]]
+Boundaries = Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -18,18 +18,18 @@ class TextColumn:
     """Texts, each with the positions whose tokens are wanted, such as the end of its prompt.
 
     >>> column = TextColumn.of(["né", "été"], [(2,), (1, 3)])
-    >>> column.marks.values.tolist(), column.character_marks()
+    >>> column.boundaries.values.tolist(), column.character_boundaries()
     ([3, 2, 5], [[2], [1, 3]])
     """
 
     array: pa.LargeStringArray
     # In bytes of UTF-8.
-    marks: Ragged
+    boundaries: Ragged
 
     @staticmethod
-    def of(texts: Sequence[str], marks: Marks) -> "TextColumn":
+    def of(texts: Sequence[str], boundaries: Boundaries) -> "TextColumn":
         """Raises UnicodeEncodeError for a lone surrogate."""
-        array, characters = pa.array(texts, pa.large_string()), Ragged.of(marks, np.int64)
+        array, characters = pa.array(texts, pa.large_string()), Ragged.of(boundaries, np.int64)
         if len(characters.values) and len(tails := _continuation_bytes(data := utf8_of(array))):
             starts = np.repeat(data.starts, characters.lengths)
             before = np.searchsorted(tails, starts)
@@ -42,14 +42,16 @@ class TextColumn:
         return column
 
     @staticmethod
-    def unmarked(array: pa.LargeStringArray) -> "TextColumn":
+    def without_boundaries(array: pa.LargeStringArray) -> "TextColumn":
         return TextColumn(array, Ragged(np.zeros(0, np.int64), np.zeros(len(array) + 1, np.int64)))
 
     def __len__(self) -> int:
         return len(self.array)
 
     def __getitem__(self, rows: slice) -> "TextColumn":
-        return TextColumn(self.array[rows], self.marks.take(np.arange(*rows.indices(len(self)))))
+        return TextColumn(
+            self.array[rows], self.boundaries.take(np.arange(*rows.indices(len(self))))
+        )
 
     @cached_property
     def utf8(self) -> Ragged:
@@ -60,13 +62,13 @@ class TextColumn:
         return list(self.array.to_numpy(zero_copy_only=False))
 
     def take(self, rows: Ints) -> "TextColumn":
-        return TextColumn(self.array.take(rows), self.marks.take(rows))
+        return TextColumn(self.array.take(rows), self.boundaries.take(rows))
 
-    def character_marks(self) -> list[list[int]]:
-        marks, tails = self.marks, _continuation_bytes(self.utf8)
-        starts = np.repeat(self.utf8.starts, marks.lengths)
-        passed = np.searchsorted(tails, starts + marks.values) - np.searchsorted(tails, starts)
-        return list(marks.like(marks.values - passed).to_arrow().to_pylist())
+    def character_boundaries(self) -> list[list[int]]:
+        boundaries, tails = self.boundaries, _continuation_bytes(self.utf8)
+        starts = np.repeat(self.utf8.starts, boundaries.lengths)
+        passed = np.searchsorted(tails, starts + boundaries.values) - np.searchsorted(tails, starts)
+        return list(boundaries.like(boundaries.values - passed).to_arrow().to_pylist())
 
 
 def utf8_of(array: pa.LargeStringArray) -> Ragged:

@@ -5,11 +5,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from tokenloom.transforms.core.choices import Role
-from tokenloom.transforms.core.records import Conversation, Message
+from tokenloom.transforms.core.records import Conversation, Message, own_keys
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.normalize.layout import Fields, Names, Raw, Reading
 from tokenloom.transforms.normalize.messages import holds_messages, read_messages
 from tokenloom.transforms.normalize.messages.content import read_content
+from tokenloom.transforms.normalize.messages.tool_use import with_tool_use_fitted
 from tokenloom.transforms.normalize.messages.tools import read_tools
 from tokenloom.transforms.normalize.values import (
     as_answer,
@@ -23,7 +24,7 @@ from tokenloom.transforms.normalize.values import (
 
 SYSTEM_AND_TOOLS: Names = {
     Role.SYSTEM: ("system", "system_prompt", "system_instruction", "systeminstruction"),
-    Role.TOOLS: ("tools", "functions"),
+    Role.TOOLS: ("tools", "functions", "tool_config", "toolconfig"),
 }
 
 
@@ -32,21 +33,21 @@ def answers_in(messages: list[Message]) -> frozenset[int]:
 
 
 def read_prompt(value: Any, field: str, reading: Reading) -> list[Message]:
-    """Text becomes a user turn."""
+    """A prompt's messages. Text becomes a user turn."""
     if holds_messages(value):
         return read_messages(value, field, reading).messages
     return [{"role": "user", "content": as_prompt(value, field)}]
 
 
 def read_answer(value: Any, field: str, reading: Reading) -> Conversation:
-    """Text becomes an assistant turn."""
+    """An answer's messages. Text becomes an assistant turn."""
     if holds_messages(value):
         return read_messages(value, field, reading)
     return Conversation([{"role": "assistant", "content": as_answer(value, field)}])
 
 
 def repeats_prompt(prompt: list[Message], answer: list[Message]) -> bool:
-    """Many files hold the whole conversation in the answer's field, beside a copy of its prompt."""
+    """Whether the answer's field holds the whole conversation, prompt included."""
     return (
         bool(prompt and answer)
         and answer[0]["role"] in ("system", "user")
@@ -62,22 +63,25 @@ def joined(first: Conversation, second: Conversation) -> Conversation:
         untrained = untrained.union(at + shift for at in second.untrained)
         ranges += tuple((at + shift, start, end) for at, start, end in second.untrained_ranges)
     messages = first.messages + second.messages
-    return Conversation(messages, second.tools, untrained, ranges, second.template_arguments)
+    chat = Conversation(messages, second.tools, untrained, ranges, second.template_arguments)
+    if not (first.weights or second.weights):
+        return chat
+    shifted = (it._replace(message=it.message + shift) for it in second.weights)
+    return chat.with_weights([*first.weights, *shifted])
 
 
 def after(prompt: list[Message], answer: Conversation) -> Conversation:
-    """The prompt's own assistant turns are not trained."""
+    """The prompt and then the answer. The prompt's own assistant turns are not trained."""
     return joined(Conversation(prompt, None, answers_in(prompt)), answer)
 
 
 def trained_from(chat: Conversation, start: int) -> Conversation:
-    """The turns before position `start` become context."""
+    """The chat with the turns before position `start` as untrained context."""
     if start == 1 and chat.messages[0]["role"] != "assistant":
         return chat
     context = answers_in(chat.messages[:start])
     ranges = chat.untrained_ranges and tuple(it for it in chat.untrained_ranges if it[0] >= start)
-    untrained = chat.untrained | context
-    return Conversation(chat.messages, chat.tools, untrained, ranges, chat.template_arguments)
+    return replace(chat, untrained=chat.untrained | context, untrained_ranges=ranges)
 
 
 def with_system(chat: Conversation, system: str) -> Conversation:
@@ -92,10 +96,12 @@ def before_last_answer(messages: list[Message]) -> list[Message]:
 
 
 def conversation_of(chat: Conversation, field: str, record: Raw, fields: Fields) -> Conversation:
-    """Checks that there is something to train. `field` is where the answers came from."""
+    """The whole conversation of a record, with its system turn and tools.
+
+    Checks that there is something to train. `field` is where the answers came from.
+    """
     _check_answers(chat, field)
-    if fields.system or fields.tools:
-        chat = with_system_and_tools(chat, record, fields)
+    chat = with_system_and_tools(chat, record, fields)
     messages = chat.messages
     if len(messages) == 1 or (len(messages) == 2 and is_blank(messages[0]["content"])):
         raise Rejected(Reason.EMPTY_PROMPT, f"Nothing comes before the answer in {quoted(field)}.")
@@ -103,14 +109,14 @@ def conversation_of(chat: Conversation, field: str, record: Raw, fields: Fields)
 
 
 def with_system_and_tools(chat: Conversation, record: Raw, fields: Fields) -> Conversation:
-    if system := read_system(record, fields):
+    if fields.system and (system := read_system(record, fields)):
         if not chat.messages or chat.messages[0]["role"] != "system":
             chat = with_system(chat, system)
         elif chat.messages[0]["content"] != system:
             fields.reading.unused.add(fields.system)
     if fields.tools and (tools := read_tools(record[fields.tools], fields.tools, fields.reading)):
         chat = replace(chat, tools=tools)
-    return chat
+    return with_tool_use_fitted(chat, fields.reading)
 
 
 def read_system(record: Raw, fields: Fields) -> str:
@@ -132,7 +138,7 @@ def read_system(record: Raw, fields: Fields) -> str:
 
 
 def _is_parts(value: Any) -> bool:
-    """For a CSV cell. A system prompt that is some other JSON stays text."""
+    """Whether a CSV cell holds text parts. A system prompt of other JSON stays text."""
     if isinstance(value, dict):
         return value.keys() <= {"role", "parts"} and isinstance(value.get("parts"), list)
     return isinstance(value, list) and any(
@@ -156,7 +162,8 @@ def _check_answers(chat: Conversation, field: str) -> None:
         if message["role"] == "assistant" and at not in untrained:
             found = True
             content = message["content"]
-            if (not content or content.isspace()) and "tool_calls" not in message:
+            is_empty = not content or content.isspace()
+            if is_empty and "tool_calls" not in message and not own_keys(message):
                 detail = f"An assistant turn in {quoted(field)} is empty and calls no tool."
                 raise Rejected(Reason.EMPTY_ANSWER, detail)
     if not found:

@@ -10,9 +10,10 @@ from tokenloom.transforms.core.errors import TokenloomError, printable
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Rejected
 from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
-from tokenloom.transforms.normalize.hints import advice, flag
+from tokenloom.transforms.normalize.hints import advice
 from tokenloom.transforms.normalize.layout import Raw, Reading
 from tokenloom.transforms.normalize.normalizer import RecordReader, normalize
+from tokenloom.transforms.normalize.remedies import flag
 from tokenloom.transforms.normalize.roles import (
     Columns,
     find_key,
@@ -73,7 +74,7 @@ def detect_task(
 
 
 def _votes(records: list[Raw], columns: Columns, task: Task) -> Counter[Task]:
-    """Sound records vote. If there is none, field names do, and the run then names each fault."""
+    """Counts the tasks of the sound records or, with none, those that the field names fit."""
     reader = RecordReader(columns, task)
     votes: Counter[Task] = Counter()
     for record in records:
@@ -90,7 +91,7 @@ def _votes(records: list[Raw], columns: Columns, task: Task) -> Counter[Task]:
 def _winner(votes: Counter[Task], records: list[Raw], columns: Columns, name: str) -> Task:
     labels = _kto_labels(records, columns) if Task.KTO in votes else []
     others = [label for label in labels if as_boolean(label) is None]
-    # Labels that are mostly names, or scores among which 0 and 1 occur, are no verdicts.
+    # Labels that are mostly names, or scores among which 0 and 1 occur, do not mean kto.
     are_scores = any(_NUMBER.fullmatch(label) for label in others) and not (
         {"true", "false"} & set(labels)
     )
@@ -112,7 +113,7 @@ def _kto_labels(records: list[Raw], columns: Columns) -> list[str]:
 
 
 def _check_not_by_column(sample: RawRecords, columns: Columns, task: Task, name: str) -> None:
-    """For a table in one object that the reader could not tell from a record."""
+    """Refuses a table in one object, which the reader could not tell from a record."""
     record, *others = sample.values
     if others or not record or normalize(sample, columns, task).values:
         return
@@ -125,7 +126,7 @@ def _check_not_by_column(sample: RawRecords, columns: Columns, task: Task, name:
 
 
 def _is_by_id(record: Raw) -> bool:
-    """Taking a suggested --column there would read the first of its records alone."""
+    """Whether it holds records by their ids. A --column would read only one of them."""
     shapes = [tuple(it) if isinstance(it, dict) else () for it in record.values()]
     return len(shapes) > 2 and all(shapes) and len(set(shapes)) <= len(shapes) // 2
 

@@ -33,6 +33,7 @@ from tokenloom.transforms.normalize.values import (
     kind_of,
     quoted,
     snake_case,
+    unpacked,
 )
 
 Example = Completion | Conversation
@@ -82,7 +83,7 @@ _FORMATS = {
 
 
 def first_example(record: Record) -> Example | None:
-    """None for a document or a labelled text. All examples of a record are of one kind."""
+    """One example of the record, whose others are of its kind. None if it has no prompt."""
     match record:
         case Completion() | Conversation():
             return record
@@ -122,8 +123,10 @@ def read_template_arguments(record: Raw, names: tuple[str, ...]) -> dict[str, An
     for name in names:
         if is_missing(value := record[name]):
             continue
-        is_switch = snake_case(name) == "enable_thinking"
-        given = {"enable_thinking": value} if is_switch else as_structure(value, name)
+        if (variable := snake_case(name)) == "chat_template_kwargs":
+            given = as_structure(value, name)
+        else:
+            given = {variable: unpacked(value) if variable == "documents" else value}
         if not isinstance(given, dict | None):
             detail = f"{quoted(name)} is {kind_of(given)}, and must be an object."
             raise Rejected(Reason.INVALID_FIELD, detail)
@@ -148,7 +151,7 @@ def _argument(key: str, value: Any) -> Any:
 
 
 def with_defaults(example: Example, system: str | None, arguments: dict[str, Any]) -> Example:
-    """`system` is for a conversation that has none. Plain text has a place for neither."""
+    """A conversation with `arguments`, and with `system` if it has none. Text is unchanged."""
     if isinstance(example, Completion):
         return example
     if system and all(it["role"] not in ("system", "developer") for it in example.messages):
@@ -167,7 +170,7 @@ def formatted(example: Example, name: PromptFormat, record: Raw, fields: Fields)
         has_system = example.messages[0]["role"] in ("system", "developer")
         system = example.messages[0]["content"] if has_system else ""
         rest = replace(example, messages=example.messages[has_system:])
-        instruction, answer = _one_exchange(rest, "--prompt-format", "Use a chat template.")
+        instruction, answer = _one_exchange(rest, "--prompt-format", "Leave that option out.")
     form, given = _FORMATS[name], ""
     if fields.input and form.request_with_input:
         given = as_optional_text(record[fields.input], fields.input)
@@ -183,7 +186,7 @@ def formatted(example: Example, name: PromptFormat, record: Raw, fields: Fields)
 
 
 def as_plain_text(example: Example) -> Completion:
-    """An encoder-decoder model has a source and a target, and no turns."""
+    """The example as a source and a target, for an encoder-decoder model."""
     if isinstance(example, Completion):
         return example
     return Completion(*_one_exchange(example, "seq2seq", "Use --task sft."))
@@ -195,6 +198,7 @@ def _one_exchange(chat: Conversation, taker: str, remedy: str) -> tuple[str, str
         roles not in (["user", "assistant"], ["user"])
         or chat.tools
         or chat.untrained_ranges
+        or chat.weights
         or last.keys() & {"tool_calls", "reasoning_content"}
     ):
         raise Rejected(

@@ -1,23 +1,25 @@
 """What to tell a user whose records have no known layout.
 
-`--column` flags are suggested only where the names leave no doubt, no other field looks like part
-of the example, and the sample reads with them. A wrong hint would be followed.
+`--column` flags are suggested only where the sample reads with them, and either one field is a list
+of turns or of exchanges, or the names leave no doubt and no other field looks like part of the
+example.
 """
 
 import re
-import shlex
 from collections.abc import Iterator
 from typing import Any
 
 from tokenloom.transforms.core.choices import Role, Task
-from tokenloom.transforms.core.errors import printable
 from tokenloom.transforms.core.records import RawRecords, Record
+from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.normalize.layout import Raw
 from tokenloom.transforms.normalize.normalizer import normalize
+from tokenloom.transforms.normalize.prose import is_running_text
+from tokenloom.transforms.normalize.remedies import flag
 from tokenloom.transforms.normalize.roles import Columns, find_key, match
+from tokenloom.transforms.normalize.shapes import is_turns, names_a_speaker
 from tokenloom.transforms.normalize.unused import may_change_training, words_of
 from tokenloom.transforms.normalize.values import is_missing, listed, snake_case, unpacked
-from tokenloom.transforms.readers.format import names_a_speaker
 
 # The sample's values under each path.
 Leaves = dict[str, list[Any]]
@@ -44,13 +46,14 @@ _TEXT_PAIRS = (
 )
 _BOOKKEEPING = re.compile(r"(.*[_.])?(id|idx|index|uuid|start|count|type)(\.0)?|unnamed.*|")
 # A field with such a word may be a rival answer, a verdict on the answer, or part of the request.
-_HAS_A_SAY = re.compile(
+_PART_OF_AN_EXAMPLE = re.compile(
     rf"({_REQUEST}|{_ANSWER}|{_CONTEXT}|[b-e]|choice|option|candidate|ending|label|score|rating"
     r"|reward|rank|winner|preference|preferred|chosen|correct|incorrect|wrong|good|bad|better"
     r"|worse|safe|toxic|role|speaker|system|history|replie)s?"
 )
+_A_WORSE_ANSWER = re.compile("rejected|dispreferred|non|bad|worse|wrong|incorrect|negative")
+_MOST_LISTS_TRIED = 20
 _OPTIONAL = frozenset({Role.INPUT, Role.SYSTEM, Role.HISTORY, Role.TOOLS, Role.MEDIA})
-_LONGEST_METADATA = 80
 _DEEPEST = 4
 _UNKNOWN = {
     Task.PREFERENCE: "the prompt, the chosen answer and the rejected one",
@@ -61,23 +64,23 @@ _UNKNOWN = {
 }
 
 
-def flag(role: Role, field: str) -> str:
-    return f"--column {shlex.quote(f'{role}={printable(field)}')}"
-
-
 def advice(records: list[Raw], columns: Columns, task: Task) -> str:
     """
     >>> advice([{"problem": "1+1?", "level": "1", "solution": "2"}], {}, Task.AUTO)
     'Try --column instruction=problem --column output=solution'
     """
-    leaves: Leaves = {}
-    for record in records:
-        for path, value in _leaves(record):
-            if not is_missing(value) and not _BOOKKEEPING.fullmatch(snake_case(path)):
-                leaves.setdefault(path, []).append(value)
-    ways = [_flags(records, leaves, columns, task)]
+    leaves = _leaves_of(records)
+    ways = [
+        _as_exchanges(records, leaves, columns, task)
+        or _flags(records, leaves, columns, task)
+        or _by_shape(records, leaves, columns, task)
+    ]
     if task is not Task.AUTO and (other := match(records[0], columns, Task.AUTO)):
-        ways.append(f"--task {other.layout.tasks[0]}")
+        other_task = other.layout.tasks[0]
+        found = normalize(RawRecords(records[:1], [0], [], 0), columns, other_task)
+        if found.rejects and found.rejects[0].reason is Reason.WRONG_TASK and not any(ways):
+            return found.rejects[0].detail
+        ways.append(f"--task {other_task}")
     if any(ways):
         return f"Try {' or '.join(filter(None, ways))}"
     said = f"It is unknown which of them hold {_UNKNOWN.get(task, 'the request and its answer')}."
@@ -87,9 +90,32 @@ def advice(records: list[Raw], columns: Columns, task: Task) -> str:
     if lists := [path for path, values in leaves.items() if any(map(_is_several, values))]:
         said += f" There are several items in {listed(lists)}, and --map can make a record of each."
     said += " Name fields with --column ROLE=FIELD, or build one from others with --set."
+    if names_a_speaker(leaves):
+        said += ' If each record is one turn, first group those of a chat under "messages".'
     if task is Task.AUTO and match(records[0], columns, Task.PROMPT):
         said += " For prompts with no answers, use --task prompt."
     return said
+
+
+def likely_request(record: Raw) -> Columns:
+    """The best guess at the field that holds the request, for a record with no known layout.
+
+    >>> likely_request({"inputs": "Why?", "targets": "Because of the tide."})
+    {<Role.INSTRUCTION: 'instruction'>: 'inputs'}
+    """
+    leaves = _leaves_of([record])
+    chats = [path for path, values in leaves.items() if is_turns(values[0])]
+    plan = {Role.MESSAGES: chats} if chats else _request(leaves)
+    return {role: paths[0] for role, paths in plan.items() if paths and role is not Role.INPUT}
+
+
+def _leaves_of(records: list[Raw]) -> Leaves:
+    leaves: Leaves = {}
+    for record in records:
+        for path, value in _leaves(record):
+            if not is_missing(value) and not _BOOKKEEPING.fullmatch(snake_case(path)):
+                leaves.setdefault(path, []).append(value)
+    return leaves
 
 
 def _flags(records: list[Raw], leaves: Leaves, columns: Columns, task: Task) -> str:
@@ -101,7 +127,7 @@ def _flags(records: list[Raw], leaves: Leaves, columns: Columns, task: Task) -> 
             continue
         guess = {role: path for role, (path,) in roles.items()}
         others = (path for path in free if path not in guess.values())
-        if any(_has_a_say(path, free[path]) for path in others if not _is_usual(path)):
+        if any(_may_be_part(path, free[path]) for path in others if not _is_usual(path)):
             continue
         read = _read(records, {**columns, **guess}, task)
         if len(set(guess.values())) < len(guess) or len(read) * 2 <= len(records):
@@ -114,14 +140,55 @@ def _flags(records: list[Raw], leaves: Leaves, columns: Columns, task: Task) -> 
     return ""
 
 
+def _by_shape(records: list[Raw], leaves: Leaves, columns: Columns, task: Task) -> str:
+    """The one list of turns that reads as a chat. The run then warns of what stands beside it."""
+    path = _only_chat(records, {path: it[0] for path, it in leaves.items()}, columns, task)
+    return flag(Role.MESSAGES, path) if path and is_turns(leaves[path][0]) else ""
+
+
+def _as_exchanges(records: list[Raw], leaves: Leaves, columns: Columns, task: Task) -> str:
+    """The one list of requests with their answers, as in [{"user": ..., "assistant": ...}].
+
+    Beside an instruction, a passage or an answer, its items are more likely separate examples.
+    """
+    firsts: dict[str, Any] = {}
+    for record in reversed(records):
+        firsts |= {path: it for path, it in _leaves(record, opens_lists=False) if it}
+    path = _only_chat(records, firsts, columns, task)
+    if not path or is_turns(firsts[path]):
+        return ""
+    others = {key: it for key, it in leaves.items() if not f"{key}.".startswith(f"{path}.")}
+    return "" if _called(f"{_REQUEST}|{_CONTEXT}|{_ANSWER}", others) else flag(Role.MESSAGES, path)
+
+
+def _only_chat(records: list[Raw], firsts: dict[str, Any], columns: Columns, task: Task) -> str:
+    """The path of the list of objects that reads as a chat, if just one does.
+
+    `firsts` has a value for each path. Images are passed over: the tokenizer decides about them.
+    """
+    lists = [
+        path
+        for path, value in firsts.items()
+        if isinstance(value, list) and isinstance(value[0], dict)
+        if not any(map(_A_WORSE_ANSWER.fullmatch, words_of(path)))
+    ]
+    as_text = {**columns, Role.MEDIA: ""}
+    chats = [
+        path
+        for path in lists[:_MOST_LISTS_TRIED]
+        if 2 * len(_read(records, {**as_text, Role.MESSAGES: path}, task)) > len(records)
+    ]
+    return chats[0] if len(chats) == 1 and Role.MESSAGES not in columns else ""
+
+
 def _read(records: list[Raw], columns: Columns, task: Task) -> list[Record]:
     return normalize(RawRecords(records, [0] * len(records), [], 0), columns, task).values
 
 
 def _plans(free: Leaves, task: Task) -> Iterator[dict[Role, list[str]]]:
     """Each way to read the records, as the paths that could play each of its roles."""
-    chats = [path for path, values in free.items() if _is_messages(values[0])]
-    chats = [path for path in chats if not _says_something(_but_requests(path))]
+    chats = [path for path, values in free.items() if is_turns(values[0])]
+    chats = [path for path in chats if not any(map(_A_WORSE_ANSWER.fullmatch, words_of(path)))]
     request = _request(free)
     sides = {
         Role.CHOSEN: _called("chosen|preferred", free, "answer|response"),
@@ -158,7 +225,7 @@ def _request(free: Leaves) -> dict[Role, list[str]]:
 
 
 def _called(names: str, leaves: Leaves, fillers: str = "") -> list[str]:
-    """The paths that say one of `names` and nothing else, under no parent that has a say.
+    """The paths named by one of `names` alone, and not under a key such as "bad".
 
     >>> _called(_ANSWER, dict.fromkeys(["the reply", "qa.answers.0", "wrong_answer", "bad.reply"]))
     ['the reply', 'qa.answers.0']
@@ -172,23 +239,18 @@ def _called(names: str, leaves: Leaves, fillers: str = "") -> list[str]:
             is_plain = all(_FILLER.fullmatch(it) or re.fullmatch(fillers, it) for it in others)
             if len(others) < len(rest) and is_plain:
                 found.append(path)
-            if path in found or _says_something(key):
+            if path in found or _names_a_part(key):
                 break
     return found
 
 
-def _but_requests(path: str) -> list[str]:
-    """The words of a path, less those that a whole chat is often kept under."""
-    return [word for word in words_of(path) if word not in ("request", "input", "history")]
+def _names_a_part(words: list[str]) -> bool:
+    return any(_PART_OF_AN_EXAMPLE.fullmatch(word) or may_change_training(word) for word in words)
 
 
-def _says_something(words: list[str]) -> bool:
-    return any(_HAS_A_SAY.fullmatch(word) or may_change_training(word) for word in words)
-
-
-def _has_a_say(path: str, values: list[Any]) -> bool:
-    return _says_something(words_of(path)) or any(
-        isinstance(it, list | dict) or (_is_prose(it) and len(it) > _LONGEST_METADATA)
+def _may_be_part(path: str, values: list[Any]) -> bool:
+    return _names_a_part(words_of(path)) or any(
+        isinstance(it, list | dict) or (isinstance(it, str) and is_running_text(it))
         for it in values
     )
 
@@ -201,22 +263,19 @@ def _is_prose(value: Any) -> bool:
     return isinstance(value, str) and " " in value.strip()
 
 
-def _is_messages(value: Any) -> bool:
-    first = value[0] if isinstance(value, list) and value else None
-    return isinstance(first, dict) and names_a_speaker(map(str, first))
-
-
 def _is_several(value: Any) -> bool:
-    return isinstance(value, list) and not _is_messages(value)
+    return isinstance(value, list) and not is_turns(value)
 
 
-def _leaves(record: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(
+    record: dict[Any, Any], prefix: str = "", opens_lists: bool = True
+) -> Iterator[tuple[str, Any]]:
     """Values by path. A list is opened only if taking its first item loses nothing."""
     for key, given in record.items():
         path, value = f"{prefix}{key}", unpacked(given)
-        if _is_several(value) and value and all(item == value[0] for item in value):
+        if opens_lists and _is_several(value) and value and all(item == value[0] for item in value):
             value = {0: value[0]}
         if isinstance(value, dict) and prefix.count(".") < _DEEPEST and not _is_usual(path):
-            yield from _leaves(value, f"{path}.")
+            yield from _leaves(value, f"{path}.", opens_lists)
         else:
             yield path, value

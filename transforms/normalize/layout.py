@@ -7,6 +7,7 @@ from typing import Any
 from tokenloom.transforms.core.choices import Role, Task
 from tokenloom.transforms.core.records import Completion, Conversation, Record
 from tokenloom.transforms.core.rules import NO_SHAPING, Shaping
+from tokenloom.transforms.normalize.images import RecordImages
 from tokenloom.transforms.normalize.unused import UnusedFields
 
 Raw = dict[str, Any]
@@ -26,6 +27,8 @@ class Reading:
     unused: UnusedFields = field(default_factory=UnusedFields)
     # The codes of the counters that the current record adds one to.
     counted: set[str] = field(default_factory=set)
+    # None unless the tokenizer is a vision model's.
+    images: RecordImages | None = None
 
 
 @dataclass(slots=True)

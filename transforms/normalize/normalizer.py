@@ -2,8 +2,9 @@
 
 from collections import Counter
 from contextlib import suppress
+from typing import Any
 
-from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.choices import Role, Task
 from tokenloom.transforms.core.records import (
     Completion,
     Conversation,
@@ -26,9 +27,12 @@ from tokenloom.transforms.normalize.finishing import (
     with_defaults,
     without_answer,
 )
+from tokenloom.transforms.normalize.images import RecordImages
 from tokenloom.transforms.normalize.layout import Raw, Reading
 from tokenloom.transforms.normalize.layouts.preference import prompt_is_inferred
 from tokenloom.transforms.normalize.layouts.scored import check_margin
+from tokenloom.transforms.normalize.messages.endings import check_complete
+from tokenloom.transforms.normalize.placeholders import with_images, with_prompt_as_turn
 from tokenloom.transforms.normalize.roles import (
     Columns,
     Match,
@@ -38,6 +42,7 @@ from tokenloom.transforms.normalize.roles import (
     mismatch,
     paths_of,
 )
+from tokenloom.transforms.normalize.unread_text import UnreadMeter
 from tokenloom.transforms.normalize.unused import (
     UnusedFields,
     check_not_media,
@@ -45,7 +50,7 @@ from tokenloom.transforms.normalize.unused import (
     media_reject,
     without,
 )
-from tokenloom.transforms.normalize.values import is_blank
+from tokenloom.transforms.normalize.values import fold, is_blank
 
 # Records whose keys are data, such as ids, would otherwise each leave a match behind.
 _MOST_MATCHES = 1024
@@ -72,7 +77,19 @@ def normalize(
     if task is not Task.SEQ2SEQ and not shaping.prompt_format and (count := _count_plain(values)):
         counters["string_prompts"] += count
     rejects.sort(key=lambda reject: reject.line)
-    return Records(values, lines, rejects, frozenset(reader.reading.unused.paths), dict(counters))
+    unused = frozenset(reader.reading.unused.paths)
+    return Records(values, lines, rejects, unused, dict(counters), reader.meter.found)
+
+
+def _unwrapped(value: Any) -> Any:
+    """
+    >>> [_unwrapped(it) for it in (["Wren."], [[None]], ["Wren.", "Cod."], [{"text": "Wren."}])]
+    ['Wren.', None, ['Wren.', 'Cod.'], [{'text': 'Wren.'}]]
+    """
+    inner = value
+    while isinstance(inner, list) and len(inner) == 1:
+        (inner,) = inner
+    return value if isinstance(inner, dict | list) and inner else inner
 
 
 def _count_plain(records: list[Record]) -> int:
@@ -86,7 +103,11 @@ class RecordReader:
     """Reads one record at a time, and remembers the layouts of each set of field names."""
 
     def __init__(self, columns: Columns, task: Task, shaping: Shaping = NO_SHAPING) -> None:
-        self.reading = Reading(task, shaping, UnusedFields(shaping.used_fields))
+        unused, images = UnusedFields(shaping.used_fields), None
+        if shaping.template.shows_images:
+            images = RecordImages(columns.get(Role.MEDIA), unused)
+        self.reading, self._images = Reading(task, shaping, unused, images=images), images
+        self.meter = UnreadMeter(self.reading, [role for role, it in columns.items() if not it])
         self._columns = columns
         self._ignored = shaping.ignored_fields
         self._paths = paths_of(columns) if any("." in name for name in columns.values()) else []
@@ -101,25 +122,43 @@ class RecordReader:
             record = without(record, self._ignored)
         if self._paths:
             record = lift_nested(record, self._paths)
+        if images := self._images:
+            record = images.take_fields(record)
         try:
             built, found = self._build(record)
         except Rejected as rejected:
-            is_final = rejected.reason is Reason.WRONG_TASK
-            if is_final or not (retried := self._build_without_blanks(record)):
+            is_final = rejected.reason in (Reason.WRONG_TASK, Reason.INCOMPLETE_ANSWER)
+            if is_final or not (retried := self._build_tidied(record)):
                 raise
             built, found = retried
+        if images and images.are_present:
+            built = with_images(built, images, self.reading)
         if self._finishes or found.arguments:
             built = self._finish(built, record, found)
+        unused = self.reading.unused
+        if found.unused or unused.fields or unused.leftovers:
+            unread = unused.leftovers
+            for key in (*found.unused, *unused.fields):
+                unread.append((str(key), record.get(key)))
+            self.meter.measure(unread, record, built, found.fields)
         return built, found
 
     def _build(self, record: Raw) -> tuple[Record, Match]:
-        keys = tuple(record)
+        keys, unused = tuple(record), self.reading.unused
+        if unused.fields or unused.leftovers:
+            unused.fields, unused.leftovers = [], []
         found = self._certain.get(keys) or self._match(keys, record)
         if found.media:
             _check_no_media(record, found)
+        if found.endings:
+            endings = {key: record[key] for key in found.endings}
+            check_complete(endings, "", self.reading.task, record.get("output"))
         for key in found.unused:
             if isinstance(record[key], _NESTED):
+                check_complete(record[key], key, self.reading.task)
                 self.reading.unused.look_inside(record[key], key, found.allows_media)
+        if self._images and self._images.listed:
+            record = with_prompt_as_turn(record, found.fields)
         built = found.build(record, found.fields)
         if found.unused and not found.allows_media and type(first_example(built)) is Conversation:
             for key in found.unused:
@@ -127,8 +166,22 @@ class RecordReader:
                     raise media_reject(key)
         return built, found
 
+    def _build_tidied(self, record: Raw) -> tuple[Record, Match] | None:
+        """A second try, without the lists that some tools put around every text."""
+        plain = {
+            key: it if fold(key) == Role.LABEL else _unwrapped(it) for key, it in record.items()
+        }
+        if any(plain[key] is not value for key, value in record.items()):
+            try:
+                return self._build(plain)
+            except Rejected as rejected:
+                if rejected.reason is Reason.BLANK_DOCUMENT:
+                    raise
+            return self._build_without_blanks(record) or self._build_without_blanks(plain)
+        return self._build_without_blanks(record)
+
     def _build_without_blanks(self, record: Raw) -> tuple[Record, Match] | None:
-        """A table of mixed layouts gives each record every column, with the others' left empty."""
+        """A try without the blank fields, which a table of mixed layouts gives each record."""
         filled = {key: value for key, value in record.items() if not is_blank(value)}
         if len(filled) < len(record):
             with suppress(Rejected):
@@ -158,7 +211,7 @@ class RecordReader:
         shaping, task = reading.shaping, reading.task
         if task is Task.PROMPT:
             built = without_answer(built)
-        if shaping.min_margin and not fields.candidates:
+        if shaping.min_margin and not (fields.candidates and task is Task.PREFERENCE):
             if isinstance(built, Pair):
                 check_margin(record, fields)
             else:
@@ -170,6 +223,11 @@ class RecordReader:
             built = for_each_example(built, as_plain_text)
         if isinstance(first_example(built), Conversation):
             arguments = read_template_arguments(record, found.arguments)
+            reading.unused.leftovers += [
+                (f"chat_template_kwargs.{name}", value)
+                for name, value in arguments.items()
+                if name not in shaping.template.variables and not isinstance(value, bool)
+            ]
             built = for_each_example(built, lambda it: with_defaults(it, shaping.system, arguments))
         else:
             self._note_not_applied(record, found, is_formatted=bool(form and example))
@@ -178,7 +236,7 @@ class RecordReader:
         return built
 
     def _note_not_applied(self, record: Raw, found: Match, is_formatted: bool) -> None:
-        """For a record that goes through no chat template."""
+        """Notes the fields and options that do nothing for a record with no chat template."""
         reading = self.reading
         for name in found.arguments:
             if not is_blank(record[name]):

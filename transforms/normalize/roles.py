@@ -13,6 +13,7 @@ from tokenloom.transforms.normalize.layout import Fields, Layout, Names, Raw, Re
 from tokenloom.transforms.normalize.layouts import LAYOUTS
 from tokenloom.transforms.normalize.layouts.chat import MESSAGES
 from tokenloom.transforms.normalize.layouts.scored import PAIR_SCORES
+from tokenloom.transforms.normalize.messages.endings import may_tell_ending
 from tokenloom.transforms.normalize.unused import may_name_media, without
 from tokenloom.transforms.normalize.values import fold, listed, quoted, snake_case, unpacked
 
@@ -44,6 +45,8 @@ class Match:
     allows_media: bool
     # The field that `--column media=` names, or else the unused ones that may name media.
     media: tuple[str, ...]
+    # The unused ones that may say that the answer was cut off.
+    endings: tuple[str, ...]
 
 
 def paths_of(columns: Columns) -> list[str]:
@@ -51,27 +54,30 @@ def paths_of(columns: Columns) -> list[str]:
 
 
 def is_read(
-    field: str, columns: Columns, shaping: Shaping = NO_SHAPING, has_keys: bool = False
+    field: str, columns: Columns, shaping: Shaping = NO_SHAPING, is_telling: bool = False
 ) -> bool:
-    """False where a top-level field's value cannot matter, so a reader may put None there.
+    """Whether a reader must fetch a field. False where a top-level field's value cannot matter, so
+    a reader may put None there.
 
-    The exception is a picture's address beside a chat, which a plan looks for in its sample.
-    `has_keys` says that the value holds objects, whose keys may name media or a loss mark.
+    `is_telling` says that its type can hold text, a verdict or keys, which matter under any name.
 
     >>> is_read("Prompt", {}), is_read("id", {}), is_read("qa", {Role.OUTPUT: "qa.0.answer"})
     (True, False, True)
     """
-    if shaping.map or shaping.where or shaping.set:
+    if shaping.exclude or shaping.map or shaping.where or shaping.set:
         return True
     name = fold(field)
     return bool(without({field: None}, shaping.ignored_fields)) and (
-        has_keys
+        is_telling
         or name in _KNOWN_NAMES
-        or snake_case(field) in ARGUMENT_FIELDS
+        or _is_argument(field, shaping)
         or (Role.MEDIA not in columns and may_name_media(field))
-        or _is_pair_score(field, shaping)
         or any(f"{fold(path)}.".startswith(f"{name}.") for path in paths_of(columns))
     )
+
+
+def _is_argument(key: str, shaping: Shaping) -> bool:
+    return snake_case(key) in ARGUMENT_FIELDS or snake_case(key) in shaping.template.variables
 
 
 def _is_pair_score(key: str, shaping: Shaping) -> bool:
@@ -114,7 +120,7 @@ def _match_of(
     others = [
         key for key in keys if key not in roles.values() and fold(key) not in layout.also_reads
     ]
-    arguments = tuple(key for key in others if snake_case(key) in ARGUMENT_FIELDS)
+    arguments = tuple(key for key in others if _is_argument(key, reading.shaping))
     unused = tuple(
         key for key in others if key not in arguments and not _is_pair_score(key, reading.shaping)
     )
@@ -122,7 +128,11 @@ def _match_of(
     media = () if allows_media else tuple(sorted(filter(may_name_media, unused)))
     media = (fields.media,) if fields.media else media
     build = (reading.task is Task.PROMPT and layout.build_prompt) or layout.build
-    return Match(layout, build, fields, arguments, unused, allows_media, media)
+    # Beside anything but messages, a "status" is more often that of a ticket or an order.
+    endings = tuple(
+        key for key in unused if may_tell_ending(key) and (fields.messages or fold(key) != "status")
+    )
+    return Match(layout, build, fields, arguments, unused, allows_media, media, endings)
 
 
 def mismatch(record: Raw, columns: Columns, task: Task) -> Rejected:
@@ -153,20 +163,20 @@ def _nearest(binder: "_Binder", task: Task) -> tuple[Layout, dict[Role, str]]:
 
 
 def _serving(task: Task) -> Iterator[Layout]:
-    """A record with no answer is more often broken than a prompt, so `auto` takes none for one."""
+    """The layouts for a task. `auto` has no bare prompts, which are more often broken."""
     if task is Task.AUTO:
         return (layout for layout in LAYOUTS if layout.tasks[0] is not Task.PROMPT)
     return (layout for layout in LAYOUTS if task in layout.tasks)
 
 
 def _named(role: Role, columns: Columns) -> str | None:
-    """None where the role is left to the usual names."""
+    """The field that `--column` gives a role. None where it is left to the usual names."""
     twin = columns.get(_TWIN.get(role, role))
     return columns.get(role) or twin or columns.get(role, twin)
 
 
 class _Binder:
-    """A role that `--column` names takes that field or none, and no other role takes that field."""
+    """Gives roles their fields. A field that `--column` names plays that role alone."""
 
     def __init__(self, keys: Sequence[str], columns: Columns) -> None:
         # With `input=`, a field called "input" must not become a pair's instruction instead.

@@ -50,12 +50,17 @@ class UnusedFields:
 
     def __init__(self, used_elsewhere: Collection[str] = ()) -> None:
         self.paths: set[str] = set()
-        self._used_elsewhere = used_elsewhere
+        # Of the current record: the fields that its layout passed over, and the deeper keys.
+        self.fields: list[str] = []
+        self.leftovers: list[tuple[str, Any]] = []
+        self._used_elsewhere = {*used_elsewhere, *(it.partition(".")[0] for it in used_elsewhere)}
         self._counts: Counter[tuple[str, bool]] = Counter()
 
     def add(self, key: str, parent: str = "") -> None:
         path = _path(parent, key[:_LONGEST_KEY])
-        if path in self.paths or (not parent and key in self._used_elsewhere):
+        if not parent:
+            self.fields.append(key)
+        if path in self.paths or (not parent and self._is_used(key)):
             return
         # Harmless keys must not crowd out one that deserves a warning.
         group = parent, may_change_training(key)
@@ -72,11 +77,12 @@ class UnusedFields:
             if not is_missing(value):
                 check_not_media(key, value, parent)
                 self.add(key, parent)
+                self.leftovers.append((_path(parent, key[:_LONGEST_KEY]), value))
                 if isinstance(value, dict | list):
                     self.look_inside(value, _path(parent, key))
 
     def look_inside(self, value: Any, path: str, allows_media: bool = False) -> None:
-        """An unread field stands for all that it holds, but for media and what looks like marks."""
+        """Searches an unread value for media, and for keys named like settings of training."""
         if isinstance(value, list):
             if value and isinstance(value[0], dict | list):
                 for item in value:
@@ -91,7 +97,9 @@ class UnusedFields:
                     self.look_inside(item, f"{path}.{key}", allows_media)
 
     def _is_used(self, path: str) -> bool:
-        return path.partition(".")[0].removesuffix("[]") in self._used_elsewhere
+        return not self._used_elsewhere.isdisjoint(
+            (path, path.partition(".")[0].removesuffix("[]"))
+        )
 
 
 def _path(parent: str, key: str) -> str:
@@ -108,7 +116,7 @@ def words_of(name: object) -> list[str]:
 
 @functools.lru_cache(maxsize=4096)
 def may_change_training(path: object) -> bool:
-    """By the words of its last key, so that "constraint" and "glossary" do not count.
+    """Whether its last key has a word such as "loss" or "train". "constraint" has none.
 
     >>> paths = "messages[].lossScale", "sample_weight", "constraint", "training.id"
     >>> [may_change_training(path) for path in paths]
@@ -123,7 +131,7 @@ def may_name_media(key: object) -> bool:
 
 
 def names_media(key: object) -> bool:
-    """Whether the name alone says so.
+    """Whether the name alone says that the field holds media.
 
     >>> [names_media(key) for key in ("images", "meta.audio_path", "image_caption", "path")]
     [True, True, False, False]
@@ -133,7 +141,7 @@ def names_media(key: object) -> bool:
 
 
 def check_not_media(key: str, value: Any, parent: str = "") -> None:
-    if _holds_media(value, names_media(key)) if may_name_media(key) else is_media_address(value):
+    if holds_media(value, names_media(key)) if may_name_media(key) else is_media_address(value):
         raise media_reject(key, parent)
 
 
@@ -147,10 +155,14 @@ def is_media_address(value: Any) -> bool:
     return isinstance(value, str) and _MEDIA_ADDRESS.match(value, 0, _LONGEST_ADDRESS) is not None
 
 
-def _holds_media(value: Any, by_name: bool) -> bool:
+def holds_media(value: Any, by_name: bool) -> bool:
+    """Whether a value is or names a media file.
+
+    With `by_name`, the key has said that it would, so anything but an empty value does.
+    """
     if isinstance(value, dict | list):
         items = value.values() if isinstance(value, dict) else value
-        return any(_holds_media(item, by_name) for item in items)
+        return any(holds_media(item, by_name) for item in items)
     if is_missing(value):
         return False
     start = str(value[:_LONGEST_ADDRESS] if isinstance(value, str | bytes) else value).strip()
@@ -162,9 +174,12 @@ def _holds_media(value: Any, by_name: bool) -> bool:
 def media_reject(key: str, parent: str = "") -> Rejected:
     path = _path(parent, key)
     remedy = ignore_flag(path) + ("" if parent else ", or for every field add --column media=")
+    is_usual = parent or names_media(key)
+    naming = "" if is_usual else f" and --column media={shlex.quote(printable(key[:200]))}"
     return Rejected(
         Reason.UNSUPPORTED_MEDIA,
-        f"{quoted(path)} holds media, and only text can be tokenized. "
+        f"{quoted(path)} holds media that this run cannot take. A chat's images need a vision "
+        f"model as --tokenizer{naming}; audio and video are not supported. "
         f"If the text stands without it, add {remedy}",
     )
 

@@ -3,6 +3,7 @@
 import ast
 import functools
 import re
+import threading
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,13 +12,13 @@ from typing import Any
 import msgspec
 
 from tokenloom.transforms.core.errors import printable
+from tokenloom.transforms.core.nesting import MAX_NESTING, is_too_deep, too_deep
+from tokenloom.transforms.core.numbers import SpelledFloat
 from tokenloom.transforms.core.rejects import Reason, Rejected
-from tokenloom.transforms.readers.errors import too_deep
-from tokenloom.transforms.readers.formats.json_records import is_too_deep
-from tokenloom.transforms.readers.numbers import SpelledFloat
-from tokenloom.transforms.readers.settings import MAX_NESTING
 
 _decode_json = msgspec.json.Decoder().decode
+# Neither `catch_warnings` nor the parser of Python 3.11 may be used by two threads at once.
+_PARSING_PYTHON = threading.Lock()
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|-")
 _BOOLEANS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -89,7 +90,7 @@ def is_missing(value: object) -> bool:
 
 
 def as_boolean(value: object) -> bool | None:
-    """By its spelling, so that a CSV cell and a JSON value mean the same.
+    """The boolean that a value spells, the same for a CSV cell and for JSON. Else None.
 
     >>> as_boolean(" TRUE"), as_boolean(0), as_boolean("good")
     (True, False, None)
@@ -130,7 +131,8 @@ def as_prompt(value: Any, field: str) -> str:
     if not text or text.isspace():
         raise Rejected(
             Reason.EMPTY_PROMPT,
-            f"{quoted(field)} is empty. For text with no prompt, use --task text.",
+            f"{quoted(field)} is empty. To train on the answers alone, use --task text and name "
+            "their field with --column text=FIELD.",
         )
     return text
 
@@ -192,12 +194,12 @@ def unpacked(value: Any) -> Any:
 
 
 def _as_json(text: str) -> str | bytes:
-    """pandas and `datasets` write lists and objects to CSV in Python's or NumPy's spelling."""
+    """Turns Python's or NumPy's spelling, which pandas writes to CSV, into JSON."""
     if not _PYTHON_LITERAL.match(text):
         return text
     python = _NUMPY_SPELLING.sub(lambda it: "," if it["gap"] else it["string"] or "", text.strip())
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _PARSING_PYTHON, warnings.catch_warnings(action="ignore"):
             literal = ast.literal_eval(python)
     except (ValueError, SyntaxError, TypeError, MemoryError):
         return text

@@ -1,6 +1,7 @@
 """Tables of drops: the records of one unit that a step leaves out, and what each one matched."""
 
 from collections.abc import Iterable
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,22 @@ from tokenloom.transforms.core.rejects import Reason
 REASONS = (Reason.CONTAMINATED, Reason.DUPLICATE, Reason.NEAR_DUPLICATE, Reason.SAMPLED_OUT)
 
 
+class Sampling(IntEnum):
+    """The steps that sample records out."""
+
+    MIX = 0
+    LIMIT = 1
+    SOURCE_LIMIT = 2
+
+
 def drop_table(
     records: Ints, reason: Reason, match: Any = 0, match_line: Any = 0, measure: Any = 0
 ) -> pa.Table:
-    """The last three are one number for all records, or one for each.
+    """A table of records that are left out, and why. The last three are one number for all records,
+    or one for each.
 
     `match` is the number of a unit or of an evaluation file. `measure` is the words that overlap,
-    the similarity in percent, or 1 where the limit sampled the record out and not the mix.
+    the similarity in percent, or which `Sampling` left the record out.
     """
     columns = {
         "record": records,

@@ -7,7 +7,7 @@ No worker holds N priorities. A `histogram` of them shows the `last_bin` that th
 only that bin is sorted to find the `Cutoff`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,8 @@ class Cutoff(NamedTuple):
 
 
 NO_CUTOFF = Cutoff(1 << _PRIORITY_BITS, 0, 0)
+# By source, for the limits of sources. The one for the run's limit is under None.
+Cutoffs = Mapping[str | None, Cutoff]
 
 
 def priorities_of(records: pa.Table, copies: Ints, seed: int) -> Ints:

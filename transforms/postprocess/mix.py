@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.transforms.core.choices import MixBy
-from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.core.ragged import Ints, offsets_of
 from tokenloom.transforms.postprocess.shuffle import permuted
 
@@ -22,12 +22,17 @@ _RANK_BITS = 15
 
 @dataclass(frozen=True)
 class MixSource:
-    """Without a weight or a budget it is taken as it is, or shares a total by its own size."""
+    """A source's part in a mix.
+
+    Without a weight or a budget it is taken as it is, or shares a total by its own size.
+    """
 
     weight: float | None
     budget: int | None
     # How many of its records gave rows.
     records: int
+    # Instead of a weight or a budget: it is taken whole, this many times.
+    repeat: int | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class Quota:
     passes: int = 1
     # Records in a rank bin below this are taken once more.
     cutoff: int = 0
+    # How much the source holds for training, in the units of the target.
+    available: int = 0
 
 
 def amounts_of(metadata: pa.Table, by: MixBy) -> Ints:
@@ -74,15 +81,12 @@ def binned(ranks: Ints) -> Ints:
 
 
 def quotas_of(mix: Mix, histograms: Mapping[str | None, Ints]) -> dict[str | None, Quota]:
-    """`histograms` has, for each source, the amount in each of its rank bins."""
+    """How much to take of each source.
+
+    `histograms` has, for each source, the amount in each of its rank bins.
+    """
     below = {name: offsets_of(histograms.get(name, np.arange(0))) for name in mix.sources}
     sizes = {name: int(below[name][-1]) for name in mix.sources}
-    for name, source in mix.sources.items():
-        if (source.weight or source.budget) and not sizes[name]:
-            raise TokenloomError(
-                f"The source {name} has no {mix.by} left for training, so it cannot fill its "
-                "share. Check its input, or give it a weight or budget of 0."
-            )
     return {
         name: _quota(target, below[name], at_most=mix.sources[name].budget is not None)
         for name, target in _targets(mix, sizes).items()
@@ -90,27 +94,36 @@ def quotas_of(mix: Mix, histograms: Mapping[str | None, Ints]) -> dict[str | Non
 
 
 def _targets(mix: Mix, sizes: Mapping[str | None, int]) -> dict[str | None, int]:
-    """Budgets come first, and the weights share what is left."""
+    """Budgets and repeats come first, and the weights share what is left."""
     budgets = {name: it.budget for name, it in mix.sources.items() if it.budget is not None}
+    budgets |= {name: it.repeat * sizes[name] for name, it in mix.sources.items() if it.repeat}
     weights = {
-        name: Fraction(sizes[name] if source.weight is None else source.weight)
+        name: Fraction(source.weight if source.weight is not None and sizes[name] else sizes[name])
         for name, source in mix.sources.items()
         if name not in budgets
     }
     if mix.total is None:
         shared = sum(sizes[name] for name in weights if weights[name])
-    else:
-        shared = mix.total - sum(budgets.values())
+    elif (shared := mix.total - sum(budgets.values())) < 0:
+        raise UsageError(
+            f"The budgets and the sources with a repeat add up to {sum(budgets.values()):,}, "
+            "which is more than mix_total. Raise it, or leave it out."
+        )
     whole = sum(weights.values()) or 1
     return budgets | {name: round(shared * weights[name] / whole) for name in weights}
 
 
 def _quota(target: int, below: Ints, at_most: bool) -> Quota:
-    """`below` is the amount below each rank bin."""
-    passes, rest = divmod(target, int(below[-1]) or 1)
+    """The whole passes and the remainder that come nearest to `target`.
+
+    `below` is the amount below each rank bin.
+    """
+    if not (available := int(below[-1])):
+        return Quota(target, passes=0)
+    passes, rest = divmod(target, available)
     if not rest:
-        return Quota(target, passes)
+        return Quota(target, passes, 0, available)
     cutoff = int(np.searchsorted(below, rest, side="right")) - 1
     if not at_most and below[cutoff + 1] - rest < rest - below[cutoff]:
         cutoff += 1
-    return Quota(target, passes, cutoff)
+    return Quota(target, passes, cutoff, available)

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
 from tokenloom.transforms.core.ragged import offsets_of
 from tokenloom.transforms.core.records import Record
 from tokenloom.transforms.core.rejects import Reason
+from tokenloom.transforms.images.messages import images_of
 from tokenloom.transforms.postprocess.dedup import drop_repeats
 from tokenloom.transforms.postprocess.exchange.tables import RECEIVER, run_starts
 from tokenloom.transforms.postprocess.settings import StoredUnit, unit_and_record
@@ -42,12 +44,20 @@ def signatures_of(records: Sequence[Record]) -> pa.Table:
                 shingles[offsets[0] : offsets[-1]], (offsets - offsets[0]).tolist(), PERMUTATIONS, 0
             )
             signatures[start + worded[part]] = np.array(matrix.to_rows(), np.uint32)
+    for position, record in enumerate(records):
+        if images := images_of(record):
+            # Then the same words about other images agree in no band.
+            seed = np.uint64(xxhash.xxh3_64_intdigest(ascii(images).encode()))
+            signatures[position] ^= scrambled(
+                np.arange(PERMUTATIONS, dtype=np.uint64) ^ seed
+            ).astype(np.uint16)
     lists = pa.FixedSizeListArray.from_arrays(signatures.ravel(), PERMUTATIONS)
     return pa.table({"signature": lists})
 
 
 def band_width(threshold: float) -> int:
-    """As wide as finds the pairs at the threshold, since wider bands bring fewer false ones.
+    """The MinHash values in a band: the most that still find pairs at the threshold, since wider
+    bands bring fewer false ones.
 
     >>> band_width(0.8), band_width(0.5)
     (7, 3)
@@ -79,7 +89,7 @@ def band_keys(unit: StoredUnit, metadata: pa.Table, signatures: pa.Table, width:
 
 
 def distinct_pairs(pairs: pa.Table) -> pa.Table:
-    """Two records can share many bands."""
+    """Each pair once, although two records can share many bands."""
     pairs = pairs.sort_by([("id", "ascending"), ("first_id", "ascending")])
     return pairs.filter(run_starts(pairs["id"].to_numpy(), pairs["first_id"].to_numpy()))
 

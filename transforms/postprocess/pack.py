@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.transforms.core.ragged import offsets_of, ragged
-from tokenloom.transforms.core.rules import IGNORED
+from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.columns import INPUT_IDS, SEQ_LENGTHS, Per, declared_columns
+from tokenloom.transforms.core.ragged import offsets_of, one_chunk, ragged
 from tokenloom.transforms.postprocess.exchange.tables import lists_of
 
 
@@ -38,20 +39,20 @@ def best_fit_decreasing(lengths: Sequence[int], capacity: int) -> list[list[int]
     return sorted(sorted(row) for row in rows)
 
 
-def packed(examples: pa.Table, rows: Sequence[Sequence[int]]) -> pa.Table:
-    """Token columns are joined, and any other becomes a list with a value for each example."""
+def packed(examples: pa.Table, rows: Sequence[Sequence[int]], task: Task) -> pa.Table:
+    """Lists of tokens or items are joined. Any other column gets a value for each example."""
     examples = examples.take(np.concatenate(rows)).combine_chunks()
-    ids = ragged(examples["input_ids"])
+    declared, ids = declared_columns(examples.schema, task), ragged(examples[INPUT_IDS.name])
     example_offsets = offsets_of(np.array([len(row) for row in rows]))
-    joined, listed = {}, {"seq_lengths": lists_of(ids.lengths.astype(np.int32), example_offsets)}
-    for name, column in zip(examples.column_names, examples.columns, strict=True):
-        if not pa.types.is_list(column.type):
-            listed[name] = lists_of(column.chunk(0), example_offsets)
+    joined, listed = {}, {SEQ_LENGTHS.name: lists_of(ids.lengths.astype(np.int32), example_offsets)}
+    for name in examples.column_names:
+        array, column = one_chunk(examples[name]), declared.get(name)
+        if column is None or column.per is Per.ROW:
+            listed[name] = lists_of(array, example_offsets)
             continue
-        values = ragged(column).values
-        if name == "labels":
-            # Or a trainer's shift would predict it from the end of the example before.
-            values = values.copy()
-            values[ids.starts] = IGNORED
-        joined[name] = lists_of(values, ids.offsets[example_offsets])
+        values = array.flatten()
+        if column.is_target:
+            values = values.to_numpy().copy()
+            values[ids.starts] = column.padding
+        joined[name] = lists_of(values, array.offsets.to_numpy()[example_offsets])
     return pa.table(joined | listed)

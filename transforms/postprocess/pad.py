@@ -4,25 +4,23 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.columns import Per, declared_columns
 from tokenloom.transforms.core.ragged import ragged
-from tokenloom.transforms.core.rules import IGNORED
 from tokenloom.transforms.postprocess.exchange.tables import lists_of
 
 
 def padded(rows: pa.Table, length: int, pad_id: int, task: Task) -> pa.Table:
-    """On the right, but a prompt on the left, where generation needs it.
+    """The rows with every column of tokens filled up to `length`.
 
-    >>> pair = pa.table({"prompt_input_ids": [[7]], "chosen_labels": [[7, 8]]})
+    >>> ids = pa.array([[7]], pa.list_(pa.int32()))
+    >>> pair = pa.table({"prompt_input_ids": ids, "chosen_labels": ids})
     >>> padded(pair, 3, 0, Task.PREFERENCE).to_pylist()
-    [{'prompt_input_ids': [0, 0, 7], 'chosen_labels': [7, 8, -100]}]
+    [{'prompt_input_ids': [0, 0, 7], 'chosen_labels': [7, -100, -100]}]
     """
-    fillers = {"input_ids": pad_id, "labels": IGNORED, "attention_mask": 0, "token_type_ids": 0}
-    for index, field in enumerate(rows.schema):
-        kind = field.name.removeprefix("prompt_").removeprefix("chosen_").removeprefix("rejected_")
-        if kind in fillers and pa.types.is_list(field.type):
-            on_left = task is Task.PROMPT or field.name.startswith("prompt_")
-            column = _padded_column(rows[index], length, fillers[kind], on_left)
-            rows = rows.set_column(index, field.name, column)
+    for name, column in declared_columns(rows.schema, task).items():
+        if column.per is Per.TOKEN:
+            filled = _padded_column(rows[name], length, column.filler(pad_id), column.pads_left)
+            rows = rows.set_column(rows.schema.get_field_index(name), name, filled)
     return rows
 
 

@@ -10,23 +10,18 @@ import pyarrow as pa
 from tokenloom.transforms.core.ragged import Array, Flags, Ints
 from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.core.statistics import Counts, Statistics
-from tokenloom.transforms.core.units import TRAIN
 from tokenloom.transforms.postprocess import limit, mix
-from tokenloom.transforms.postprocess.drops import REASONS, drop_table, merged_drops
+from tokenloom.transforms.postprocess.drops import REASONS, Sampling, drop_table, merged_drops
 from tokenloom.transforms.postprocess.exchange.tables import read_table, run_starts, write_table
 from tokenloom.transforms.postprocess.settings import PostprocessSettings, StoredUnit
 from tokenloom.transforms.postprocess.split import VALIDATION, is_held_out
+from tokenloom.transforms.units import TRAIN
 
 # The steps, for `PostprocessSettings.url`, under which a unit's selection is stored.
 PORTIONS = "portions"
 DROPS = "drops"
 
 Quotas = Mapping[str | None, mix.Quota]
-
-_ROW_COUNTS = (
-    *("rows_written", "tokens", "trained_tokens", "unknown_tokens"),
-    *("truncated", "unterminated", "chosen_longer", "templated"),
-)
 
 
 class Portion(IntEnum):
@@ -61,15 +56,22 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     # By `Portion`.
     extents: list[Extent]
     passes: int
+    # How often its most used record is in its own split.
+    repeats: int
     # What it adds to its own split, in the units of the mix.
     amount: int
 
 
 class Selector:
-    """For one unit. A unit of another split than train has all its rows selected, once."""
+    """Decides which rows of one unit are written, and how often. A unit of another split than train
+    has all its rows selected, once."""
 
     def __init__(
-        self, settings: PostprocessSettings, unit: StoredUnit, drop_urls: Sequence[str]
+        self,
+        settings: PostprocessSettings,
+        unit: StoredUnit,
+        drop_urls: Sequence[str],
+        source_cutoffs: limit.Cutoffs,
     ) -> None:
         """`drop_urls` are the tables of drops that the filters wrote for this unit."""
         self._settings, self._unit = settings, unit
@@ -84,29 +86,39 @@ class Selector:
         fraction = settings.validation_fraction if unit.split == TRAIN else 0
         held_out = is_held_out(self._metadata, fraction)
         self._held_out, self._eligible = remaining & held_out, remaining & ~held_out
+        if unit.split == TRAIN and (cutoff := source_cutoffs.get(unit.source)):
+            within = self._within(self._eligible, self.source_priorities(), cutoff)
+            self._drops.append(self._sampled_out(self._eligible & ~within, Sampling.SOURCE_LIMIT))
+            self._eligible = within
+
+    def source_priorities(self) -> Ints:
+        """The order in which the source's own limit takes this unit's training records."""
+        records = self._metadata.filter(self._starts & self._eligible)
+        return limit.priorities_of(records, np.ones(len(records), np.int64), self._settings.seed)
 
     def mix_histogram(self) -> Ints:
         """The amount that it has for training in each rank bin."""
         return np.bincount(self._rank_bins(), self._amounts * self._eligible).astype(np.int64)
 
     def priorities(self, quotas: Quotas) -> Ints:
-        """For the limit: one for each record that the mix takes."""
+        """The order in which --limit takes the records that the mix took of this unit."""
         passes, remainder = self._mixed(quotas)
         copies = self._eligible * passes + remainder
         taken = self._starts & (copies > 0)
-        return limit.priorities_of(self._metadata.filter(taken), copies[taken], self._settings.seed)
+        # What a source's own limit left has the lowest priorities under that seed, and would win.
+        is_limited = self._unit.source in self._settings.source_limits
+        seed = ~self._settings.seed if is_limited else self._settings.seed
+        return limit.priorities_of(self._metadata.filter(taken), copies[taken], seed)
 
-    def select(self, quotas: Quotas, cutoff: limit.Cutoff) -> tuple[Selection, Statistics]:
+    def select(self, quotas: Quotas, cutoffs: limit.Cutoffs) -> tuple[Selection, Statistics]:
         """Stores the unit's portions and drops, and gives their sums."""
         settings, unit = self._settings, self._unit
         passes, remainder = self._mixed(quotas)
         in_mix = (self._eligible & bool(passes)) | remainder
-        drops = [*self._drops, self._sampled_out(self._eligible & ~in_mix)]
-        if settings.limit and unit.split == TRAIN:
-            within = in_mix[self._starts]
-            within[within] = limit.is_within(self.priorities(quotas), unit.number, cutoff)
-            passes, remainder = 0, self._for_each_row(within)
-            drops.append(self._sampled_out(in_mix & ~remainder, by_limit=True))
+        drops = [*self._drops, self._sampled_out(self._eligible & ~in_mix, Sampling.MIX)]
+        if unit.split == TRAIN and (cutoff := cutoffs.get(None)):
+            passes, remainder = 0, self._within(in_mix, self.priorities(quotas), cutoff)
+            drops.append(self._sampled_out(in_mix & ~remainder, Sampling.LIMIT))
 
         portions = (self._held_out, self._eligible & bool(passes), remainder)
         table = pa.table(portions, [portion.name for portion in Portion])
@@ -120,6 +132,7 @@ class Selector:
             counts=statistics.counts,
             extents=[Extent(int(rows.sum()), int(sizes[rows].sum())) for rows in portions],
             passes=passes,
+            repeats=int(copies.max(initial=0)),
             amount=int(copies @ self._amounts),
         )
         return selection, statistics
@@ -140,11 +153,17 @@ class Selector:
             mix.rank_bins(positions, settings.mix, unit.source, settings.seed)
         )
 
+    def _within(self, rows: Flags, priorities: Ints, cutoff: limit.Cutoff) -> Flags:
+        """Those of `rows` that a limit keeps. `priorities` has one for each of their records."""
+        records = rows[self._starts]
+        records[records] = limit.is_within(priorities, self._unit.number, cutoff)
+        return self._for_each_row(records)
+
     def _for_each_row(self, of_records: Array) -> Array:
         return of_records.take(np.cumsum(self._starts) - 1)
 
-    def _sampled_out(self, rows: Flags, by_limit: bool = False) -> pa.Table:
-        return drop_table(self._records[rows & self._starts], Reason.SAMPLED_OUT, measure=by_limit)
+    def _sampled_out(self, rows: Flags, by: Sampling) -> pa.Table:
+        return drop_table(self._records[rows & self._starts], Reason.SAMPLED_OUT, measure=by)
 
     def _store(self, drops: pa.Table) -> Counts:
         if len(drops):
@@ -171,8 +190,7 @@ def _statistics_of(metadata: pa.Table, copies: Ints) -> Statistics:
     total = Statistics()
     for times in np.unique(copies[copies > 0]).tolist():
         statistics = Statistics.of(metadata.filter(copies == times), rejects=())
-        for name in _ROW_COUNTS:
-            setattr(statistics.counts, name, getattr(statistics.counts, name) * times)
+        statistics.counts.repeat_rows(times)
         for histogram in (*statistics.lengths.values(), statistics.labels):
             histogram.update({value: rows * times for value, rows in histogram.items()})
         total.add(statistics)

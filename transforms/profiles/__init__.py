@@ -1,16 +1,17 @@
-"""Profiles: the columns as one trainer reads them. None loses anything, so each can be undone."""
+"""Profiles: the columns as one trainer reads them. All but `messages` can be undone."""
 
 from collections.abc import Collection
 
 import pyarrow as pa
 
 from tokenloom.transforms.core.choices import Profile, Task
+from tokenloom.transforms.core.columns import OptionalColumn
 from tokenloom.transforms.core.errors import UsageError
-from tokenloom.transforms.profiles import llama_factory, loss_mask, megatron, trl
+from tokenloom.transforms.profiles import llama_factory, loss_mask, megatron, messages, trl
 from tokenloom.transforms.profiles.profile import Padding, ProfileRequest, ProfileSpec
 from tokenloom.transforms.writers import Format
 
-__all__ = ["check_profile", "from_profile", "profile_of", "to_profile"]
+__all__ = ["check_columns", "check_profile", "from_profile", "profile_of", "to_profile"]
 
 _SPECS: dict[Profile, ProfileSpec] = {
     Profile.TRL: trl.SPEC,
@@ -18,6 +19,7 @@ _SPECS: dict[Profile, ProfileSpec] = {
     Profile.MEGATRON: megatron.SPEC,
     # After megatron, whose rows have a loss_mask too.
     Profile.LOSS_MASK: loss_mask.SPEC,
+    Profile.MESSAGES: messages.SPEC,
 }
 _NO_PADDING = Padding()
 
@@ -31,6 +33,10 @@ def check_profile(
     extra_columns: bool = False,
 ) -> None:
     """Refuses what the trainer could not take."""
+    if format is Format.JSONL and profile is not Profile.MESSAGES:
+        raise UsageError(
+            "--format jsonl is for records, not tokens. Add --profile messages, or leave it out."
+        )
     if profile is Profile.DEFAULT:
         return
     spec = _SPECS[profile]
@@ -41,6 +47,16 @@ def check_profile(
         )
     if problem := spec.problem(ProfileRequest(task, format, packed, padded, extra_columns)):
         raise UsageError(f"--profile {profile}: {problem}")
+
+
+def check_columns(profile: Profile, needed: Collection[OptionalColumn]) -> None:
+    """Refuses a profile whose trainer would ignore one of these columns, or fail on it."""
+    for column in needed:
+        if profile is not Profile.DEFAULT and column not in _SPECS[profile].holds:
+            raise UsageError(
+                f"--profile {profile} has no place for the column {column.name}, which these rows "
+                f"need. Leave --profile out, or {column.remedy}."
+            )
 
 
 def to_profile(
@@ -56,6 +72,6 @@ def from_profile(rows: pa.Table, profile: Profile, task: Task) -> pa.Table:
 
 
 def profile_of(columns: Collection[str]) -> Profile:
-    """For rows that come without their manifest."""
+    """The profile that these columns belong to, for rows that come without their manifest."""
     found = (profile for profile, spec in _SPECS.items() if spec.recognises(set(columns)))
     return next(found, Profile.DEFAULT)

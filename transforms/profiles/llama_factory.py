@@ -72,7 +72,7 @@ def _undo(rows: pa.Table, task: Task) -> pa.Table:
 
 
 def _mismatched(rows: pa.Table) -> dict[str, pa.Array]:
-    """For KTO's KL term: each prompt with the answer of the row before, cut to the longest row."""
+    """The columns of KTO's KL term: each prompt with the answer before, cut to the longest row."""
     ids, labels = ragged(rows["input_ids"]), ragged(rows["labels"])
     prompts, before = prompt_lengths(labels), np.roll(np.arange(len(rows)), 1)
     longest = ids.lengths.max(initial=0)
@@ -129,7 +129,10 @@ def _packing_params(packs: Ragged, pad_lengths: Ints, length: int, width: int) -
 
 
 def _with_seq_lengths(rows: pa.Table) -> pa.Table:
-    """Older outputs have no `packing_params`, so the lengths come from the positions."""
+    """Packed rows with their `seq_lengths` again.
+
+    Older outputs have no `packing_params`, so the lengths come from the positions.
+    """
     names = ["input_ids", "attention_mask", "labels", "position_ids"]
     columns = [ragged(rows[name]) for name in names]
     if "packing_params" in rows.column_names:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.columns import LOSS_WEIGHTS
 from tokenloom.transforms.core.ragged import full_mask, ragged
 from tokenloom.transforms.core.rules import IGNORED
 from tokenloom.transforms.profiles.profile import Padding, ProfileSpec, replace_columns
@@ -43,4 +44,5 @@ SPEC = ProfileSpec(
     apply=_apply,
     undo=_undo,
     recognises=lambda names: {"input_ids", "loss_mask"} <= names and "labels" not in names,
+    holds=(LOSS_WEIGHTS,),
 )

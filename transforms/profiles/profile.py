@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.columns import OptionalColumn
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.core.ragged import Array, Flags
 from tokenloom.transforms.writers import Format
@@ -42,6 +43,8 @@ class ProfileSpec:
     undo: Callable[[pa.Table, Task], pa.Table]
     # Whether rows with these column names are in this profile.
     recognises: Callable[[set[str]], bool]
+    # The optional columns that it passes on. It refuses rows that need another.
+    holds: tuple[OptionalColumn, ...] = ()
 
 
 def replace_columns(rows: pa.Table, old: Iterable[str], new: Mapping[str, pa.Array]) -> pa.Table:

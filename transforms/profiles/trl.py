@@ -8,6 +8,7 @@ which makes DPO's collator fail where it would otherwise double the prompt.
 import pyarrow as pa
 
 from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.columns import LOSS_WEIGHTS
 from tokenloom.transforms.core.ragged import (
     full_mask,
     prefixes,
@@ -79,4 +80,5 @@ SPEC = ProfileSpec(
         {"chosen_ids", "chosen_labels", "prompt_length"} <= names
         or {"prompt_ids", "completion_ids", "labels"} <= names
     ),
+    holds=(LOSS_WEIGHTS,),
 )

@@ -35,7 +35,7 @@ def length_to_cut(records: Sequence[bytes]) -> int:
 
 
 def _cut_between_lines(data: bytes) -> int:
-    """For data that may start and end within a line. 0 if it has no line feed."""
+    """Where to cut data that may start and end within a line. 0 if it has no line feed."""
     first, end = data.find(b"\n") + 1, data.rfind(b"\n") + 1
     return first + length_to_cut(io.BytesIO(data[first:end]).readlines())
 

@@ -21,7 +21,7 @@ def find_wide_encoding(start: bytes) -> str | None:
 
 
 def to_utf8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    """A lone surrogate stays invalid, so that only its own record is rejected."""
+    """The text as UTF-8. A lone surrogate stays invalid, so only its record is rejected."""
     try:
         for text in codecs.iterdecode(blocks, encoding, "surrogatepass"):
             yield text.encode(errors="surrogatepass")
@@ -32,7 +32,7 @@ def to_utf8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
 
 
 def ends_lines_with_cr(start: bytes) -> bool:
-    r"""As spreadsheets on a Mac do, which still write line feeds inside cells.
+    r"""Whether lines end in CR alone, as from a Mac's spreadsheet, whose cells still hold LF.
 
     >>> ends_lines_with_cr(b'a,b\r1,"x\ny"\r'), ends_lines_with_cr(b"a,b\r\n")
     (True, False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tokenloom.transforms.core.errors import TokenloomError, printable
 from tokenloom.transforms.core.rejects import Reason, Rejected
-from tokenloom.transforms.readers.settings import MAX_NESTING, Limits, spell_size
+from tokenloom.transforms.readers.settings import Limits, spell_size
 from tokenloom.transforms.storage import redact
 
 
@@ -39,10 +39,6 @@ def too_large(limits: Limits) -> Rejected:
         f"The record is larger than {spell_size(limits.max_record_size)}. "
         "If that is right, raise --max-record-size.",
     )
-
-
-def too_deep() -> Rejected:
-    return Rejected(Reason.NESTED_TOO_DEEP, f"The record is nested over {MAX_NESTING} levels deep.")
 
 
 def decode_text(data: bytes) -> str:

@@ -1,15 +1,15 @@
-"""What every input format offers, and the field names by which formats are detected."""
+"""What every input format offers."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tokenloom.transforms.core.choices import Role
 from tokenloom.transforms.core.records import RawRecords
+from tokenloom.transforms.core.suffixes import FORMATS
 from tokenloom.transforms.readers.settings import Limits
 from tokenloom.transforms.readers.window import Window
 
-# Whether a run needs a column's values, given its name and whether it holds objects at any depth.
+# Whether a run needs a column's values, given its name and whether it can hold text or a verdict.
 UsesColumn = Callable[[str, bool], bool]
 
 
@@ -20,7 +20,7 @@ class UntypedRecord(dict[str, Any]):
 
 
 class InputFormat(Protocol):
-    """A frozen dataclass, whose `repr` holds all that decides how its bytes parse."""
+    """Parses a file's pieces. A frozen dataclass, whose `repr` holds all its settings."""
 
     def parse(self, data: bytes, limits: Limits) -> RawRecords:
         """The records of one piece."""
@@ -40,6 +40,10 @@ class FileStart:
     # In lower case, with its dot: ".csv" for "A.CSV.gz".
     suffix: str
 
+    @property
+    def named_format(self) -> str:
+        return FORMATS.get(self.suffix, "")
+
 
 @dataclass(frozen=True)
 class Detected:
@@ -49,24 +53,3 @@ class Detected:
     lines_before: int = 0
     # For a file whose records are not in one piece each: rewrites it as text of that format.
     convert: Callable[[Window], Iterator[bytes]] | None = None
-
-
-_RECORD_FIELDS = {role.value for role in Role} | {
-    "answer",
-    "context",
-    "conversation",
-    "conversations",
-    "question",
-    "response",
-}
-_SPEAKER_FIELDS = {"role", "from", "speaker"}
-
-
-def count_familiar(names: Iterable[str]) -> int:
-    """How many are usual names of a record's fields. They tell a header from a title, say."""
-    return len({name.strip().lower() for name in names} & _RECORD_FIELDS)
-
-
-def names_a_speaker(names: Iterable[str]) -> bool:
-    """Whether these are the keys of a chat's turn."""
-    return any(name.lower() in _SPEAKER_FIELDS for name in names)

@@ -1,6 +1,6 @@
 """The limits on reading, and the settings that the workers read a run's inputs with."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from tokenloom.transforms.core.choices import Task
@@ -9,7 +9,6 @@ from tokenloom.transforms.storage import Storage
 MIB = 1 << 20
 GIB = 1 << 30
 
-MAX_NESTING = 100
 _MAX_DECOMPRESSED_SIZE = 256 * GIB
 # Real text shrinks 3 to 20 times.
 _MAX_COMPRESSION_RATIO = 500
@@ -58,13 +57,19 @@ def spell_size(size: int) -> str:
 
 @dataclass(frozen=True)
 class ReadSettings:
+    """How the workers read one source."""
+
     storage: Storage
     limits: Limits
     spill_folder: str
     task: Task
-    # Goes into every unit's key, beside its own bytes and columns.
+    # Covers the tokenizer and the source's rules. It goes into the key of each of its units.
     settings_hash: str = ""
     # Units with these keys are not parsed again.
     reusable: Container[str] = frozenset()
     # Fields that are read although no layout uses them, such as those of --carry.
     also_read: tuple[str, ...] = ()
+
+
+# By the name of the source. None stands for plain inputs and `splits`.
+Readings = Mapping[str | None, ReadSettings]

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from tokenloom.transforms.core.records import RawRecords
-from tokenloom.transforms.core.units import FILE_SHIFT
 from tokenloom.transforms.readers.units import UnitBytes
+from tokenloom.transforms.units import FILE_SHIFT
 
 
 def parse_group(contents: Sequence[UnitBytes], numbers: Mapping[str, int]) -> RawRecords:
-    """`numbers` has each file's place in the group. It goes into the lines, for `locate`."""
+    """The records of all the files. Each file's place in `numbers` goes into its lines."""
     group = RawRecords([], [], [], 0)
     offsets = {url: number << FILE_SHIFT for url, number in numbers.items()}
     counters: Counter[str] = Counter()

@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
+from tokenloom.transforms.core.suffixes import BINARY, FORMATS
 from tokenloom.transforms.readers import encoding
 from tokenloom.transforms.readers.compression import CODECS, decompress, find_codec
 from tokenloom.transforms.readers.cuts import LineFormat
@@ -43,7 +44,6 @@ _OTHER_FILES = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
     rb"(?i)\s*<(!doctype html|html)": "a web page, not the data. Download the raw file",
 }
-_BINARY_SUFFIXES = {".parquet", ".pq", ".arrow", ".feather", ".xlsx", ".xlsm"}
 _COMPRESSED_SUFFIXES = {suffix for codec in CODECS for suffix in codec.suffixes}
 _MOST_LAYERS = 3
 _MAGIC_SIZE = 512
@@ -134,7 +134,7 @@ def _temporary_copy(window: Window) -> Iterator[IO[bytes]]:
 
 
 def _blocks(file: File, storage: Storage) -> Generator[bytes, None, None]:
-    """A small first request, which is all that most files need, and then a stream."""
+    """The file's bytes: one small request, which is all that most need, then a stream."""
     if file.size:
         yield storage.read_range(file, 0, min(_SAMPLE_SIZE, file.size))
     if file.size > _SAMPLE_SIZE:
@@ -158,7 +158,8 @@ def _refuse_other_files(start: bytes, file: File, is_plain: bool) -> None:
             raise Unreadable(f"it is {description}.")
     promised = posixpath.splitext(file.url.lower())[1]
     # Too short for its magic to show, and for a record.
-    if is_plain and file.size < 10 and promised in _BINARY_SUFFIXES | _COMPRESSED_SUFFIXES:
+    is_binary = FORMATS.get(promised) in BINARY or promised in _COMPRESSED_SUFFIXES
+    if is_plain and file.size < 10 and is_binary:
         raise Unreadable("it is empty or cut off. Copy or download it again.")
 
 
@@ -177,9 +178,9 @@ def _text_source(window: Window, suffix: str, is_plain: bool) -> TextSource:
     if encoding.ends_lines_with_cr(window.peek(_SAMPLE_SIZE)):
         window, is_plain = Window(encoding.cr_to_lf(window.rest())), False
     data, is_whole = _sample(window)
-    unmarked = re.sub(b"^(%b)+" % codecs.BOM_UTF8, b"", data[:9]) + data[9:]
-    detected = _detect(FileStart(unmarked, is_whole, suffix))
-    start = detected.start + len(data) - len(unmarked)
+    without_bom = re.sub(b"^(%b)+" % codecs.BOM_UTF8, b"", data[:9]) + data[9:]
+    detected = _detect(FileStart(without_bom, is_whole, suffix))
+    start = detected.start + len(data) - len(without_bom)
     window.advance(start)
     if detected.convert:
         window, is_plain = Window(detected.convert(window)), False
@@ -187,7 +188,7 @@ def _text_source(window: Window, suffix: str, is_plain: bool) -> TextSource:
 
 
 def _sample(window: Window) -> tuple[bytes, bool]:
-    """More where the start is too little to tell JSON Lines from one large object."""
+    """The file's start, and whether that is all. It is longer where the format is in doubt."""
     data = window.peek(_SAMPLE_SIZE)
     is_doubtful = data.count(b"\n") < 2 or (b"{" in data[:8] and b"\n{" not in data)
     size = _LARGEST_SAMPLE if is_doubtful else _SAMPLE_SIZE
@@ -204,7 +205,7 @@ def _detect(sample: FileStart) -> Detected:
             "Excel, Parquet, Arrow and text, plain or in gzip, zstd, bzip2 or xz."
         )
     found = next(filter(None, (detect(sample) for detect in TEXT_FORMATS)), None)
-    if not found and sample.suffix in _BINARY_SUFFIXES:
+    if not found and sample.named_format in BINARY:
         shown = start[:40].decode(errors="replace")
         raise Unreadable(f"it is not a {sample.suffix} file, but text that starts {shown!r}.")
     return with_pages(found, sample) if found else text.detect(sample)

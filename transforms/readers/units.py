@@ -95,7 +95,7 @@ class UnitBytes:
 def split(
     file: File, storage: Storage, spill_folder: str, limits: Limits, uses: UsesColumn | None = None
 ) -> Iterator[Unit]:
-    """The same arguments give the same units. An empty file has none.
+    """Cuts a file into units, the same for the same arguments. An empty file has none.
 
     A column of Parquet or Arrow that `uses` declines keeps its name, and all its values are null.
     """

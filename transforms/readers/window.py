@@ -9,12 +9,12 @@ from tokenloom.transforms.readers.settings import Limits, spell_size
 
 
 def count_byte(data: bytes | memoryview, byte: str) -> int:
-    """Several times faster than `bytes.count`."""
+    """Counts line feeds, several times faster than `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))
 
 
 class Window:
-    """What it shows depends on the sizes asked for, never on how the blocks arrive."""
+    """Buffers a stream. What it shows never depends on how the blocks arrive."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks
@@ -23,7 +23,7 @@ class Window:
         self.line = 1
 
     def peek(self, size: int) -> bytes:
-        """Fewer than `size` bytes only at the end of the stream."""
+        """The next `size` bytes, or fewer at the end of the stream."""
         while len(self._buffer) < size and (block := next(self._blocks, None)) is not None:
             self._buffer += block
         return bytes(memoryview(self._buffer)[:size])

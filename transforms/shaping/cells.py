@@ -34,7 +34,7 @@ _PARSERS: dict[str | None, Callable[[str], Any]] = {
 
 
 def _binary(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
-    """Beside text a cell is text, and beside anything else it is its value."""
+    """An operator for a cell, which uses its text if the other operand is text, else its value."""
 
     def method(cell: "ScalarCell", other: Any) -> Any:
         own: Any = cell.value
@@ -72,7 +72,8 @@ class ScalarCell(str):
     __index__ = _of_value(operator.index)
 
     def lower(self) -> str:
-        """Jinja's `max`, `min` and `sort` compare text in lower case. A number must stay one."""
+        """The text in lower case, as Jinja's `max`, `min` and `sort` ask for. A number stays
+        one."""
         lowered = super().lower()
         return self if lowered == str(self) else lowered
 
@@ -95,7 +96,7 @@ class _DictCell(StructureCell, dict[str, Any]):
 
 
 def typed(text: Any) -> Any:
-    """A cell that is only text, and a value that is no text, come back as they are."""
+    """A cell as the number, boolean or structure that it spells. Anything else is unchanged."""
     if type(text) is not str:
         return text
     if not text or (match := _SCALAR.fullmatch(text)):

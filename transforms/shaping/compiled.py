@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import nodes
 
 from tokenloom.transforms.readers.format import UntypedRecord
-from tokenloom.transforms.shaping.cells import typed, value_of
+from tokenloom.transforms.shaping.cells import StructureCell, typed, value_of
 from tokenloom.transforms.shaping.sandbox import RecordSandbox, missing
 
 # The variable that holds the whole record, as in `record["First Name"]`.
@@ -34,8 +34,12 @@ _NUMBER_OPERATORS = {"*": operator.mul, "%": operator.mod}
 _FILTERS = (
     *("string", "length", "count", "default", "d", "trim", "lower", "upper"),
     *("capitalize", "title", "wordcount", "int", "float", "abs"),
+    "regex_search",
 )
-_TESTS = ("none", "defined", "undefined", "string", "number", "true", "false")
+_TESTS = (
+    *("none", "defined", "undefined", "string", "number", "true", "false"),
+    *("search", "match", "_same_id", "_among_ids"),
+)
 _TEXT_METHODS = (
     *("strip", "lstrip", "rstrip", "lower", "upper", "startswith", "endswith"),
     *("split", "rsplit", "partition", "rpartition", "removeprefix", "removesuffix"),
@@ -59,7 +63,10 @@ def field_of(node: nodes.Node) -> str | None:
 def compile_simple(
     tree: nodes.Template, sandbox: RecordSandbox, finish: Callable[[Any], Any]
 ) -> Callable[[dict[str, Any]], Any] | None:
-    """`finish` is applied to the value of a lone expression. None if `tree` is not simple."""
+    """An expression or a template as a Python function.
+
+    `finish` is applied to the value of a lone expression. None if `tree` is not simple.
+    """
     writer = _SourceWriter(sandbox)
     try:
         match tree.body:
@@ -157,7 +164,8 @@ class _SourceWriter:
             case nodes.Test() if node.name in _TESTS:
                 return self._call(self._sandbox.tests[node.name], node.node, node)
             case nodes.Call(node=nodes.Getattr() as method) if method.attr in _TEXT_METHODS:
-                return f"({write(method.node)}).{method.attr}({self._arguments(node)})"
+                owner = f"{self.bind(_as_written)}({write(method.node)})"
+                return f"{owner}.{method.attr}({self._arguments(node)})"
         raise _NotSimple
 
     def _listed(self, items: list[Any]) -> str:
@@ -170,6 +178,10 @@ class _SourceWriter:
         if call.kwargs or call.dyn_args or call.dyn_kwargs:
             raise _NotSimple
         return self._listed(call.args)
+
+
+def _as_written(value: Any) -> Any:
+    return value.text if isinstance(value, StructureCell) else value
 
 
 def _on_numbers(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

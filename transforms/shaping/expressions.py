@@ -1,4 +1,4 @@
-"""A `--where` expression or a `--set` template: parsed, checked, and evaluated on a record."""
+"""A Jinja condition or a `--set` template: parsed, checked, and evaluated on a record."""
 
 import difflib
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from tokenloom.transforms.chat.sandbox.limits import LimitExceeded, bounded
 from tokenloom.transforms.core.errors import UsageError, printable
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.readers.format import UntypedRecord
+from tokenloom.transforms.shaping import patterns
 from tokenloom.transforms.shaping.cells import typed
 from tokenloom.transforms.shaping.compiled import RECORD, compile_simple, field_of
 from tokenloom.transforms.shaping.sandbox import RecordSandbox, missing, to_data
@@ -34,8 +35,14 @@ class Stopped(Rejected):
     """The expression reached a limit of the sandbox, which takes a good part of a second."""
 
 
+class MissingValue(Rejected):
+    """The expression computed with a value that is absent or null."""
+
+
 class Expression:
-    """`field` is the one that a template sets. Without it, `source` is a condition.
+    """A template that sets `field`, or without a field a condition.
+
+    `part` is a node of `condition(source)`, to evaluate in place of the whole.
 
     >>> Expression("score >= 4").evaluate({"score": 5})
     True
@@ -49,14 +56,20 @@ class Expression:
     ['a']
     """
 
-    def __init__(self, source: str, field: str | None = None) -> None:
+    def __init__(
+        self,
+        source: str,
+        field: str | None = None,
+        option: str = "--where",
+        part: nodes.Expr | None = None,
+    ) -> None:
         self.field = field
-        self.option = "--where" if field is None else f"--set {printable(field)}"
+        self.option = option if field is None else f"--set {printable(field)}"
         self._finish = bool if field is None else to_data
         self._sandbox = sandbox = RecordSandbox()
         try:
             source.encode()  # Half of a surrogate pair is no text.
-            tree = self._parse(source)
+            tree = self._parse(source, part)
             self._check(tree)
             tree = _Prepare().visit(tree).set_environment(sandbox)
             self._names = meta.find_undeclared_variables(tree) - {_KEEP}
@@ -68,17 +81,19 @@ class Expression:
             guards = (it for it in tree.find_all((nodes.Filter, nodes.Test)) if it.name in _GUARDS)
             # Those for which it says what to do where they are missing.
             self.optional = {path for it in guards if it.node for path in _paths(it.node, names)}
+            # The texts and numbers that a field is tested for, with ==, != or `in`.
+            self.compared = dict(_compared(tree, names))
             self._compiled = compile_simple(tree, sandbox, self._finish)
             self._template = sandbox.from_string(tree)
         except (TemplateSyntaxError, SyntaxError, RecursionError, UnicodeError) as error:
             raise UsageError(self._invalid(source, error)) from None
 
     def evaluate(self, record: dict[str, Any]) -> Any:
-        """Raises Rejected."""
+        """Its value for a record. Raises Rejected."""
         if self._compiled:
             try:
                 return self._compiled(record)
-            except Exception:  # The sandbox has the last word, and words the error.
+            except Exception:  # The sandbox decides then, and writes the message.
                 pass
         return self.evaluate_in_sandbox(record)
 
@@ -100,15 +115,21 @@ class Expression:
             detail = f"{self.option} was stopped on this record, as {limit}."
             raise Stopped(Reason.EXPRESSION_ERROR, detail) from None
         except Exception as error:  # A template can fail in any way that Python can.
-            raise Rejected(Reason.EXPRESSION_ERROR, self._failure(error)) from None
+            kind = MissingValue if _is_about_missing(error) else Rejected
+            raise kind(Reason.EXPRESSION_ERROR, self._failure(error)) from None
         return kept[0] if kept else text
 
-    def _parse(self, source: str) -> nodes.Template:
+    def condition(self, source: str) -> nodes.Expr:
+        """The syntax tree of an expression without braces."""
+        parser = Parser(self._sandbox, source, state="variable")
+        value = parser.parse_expression()
+        if not parser.stream.eos:
+            parser.fail(f"unexpected {parser.stream.current.value!r}")
+        return value
+
+    def _parse(self, source: str, part: nodes.Expr | None) -> nodes.Template:
         if self.field is None:
-            parser = Parser(self._sandbox, source, state="variable")
-            value = parser.parse_expression()
-            if not parser.stream.eos:
-                parser.fail(f"unexpected {parser.stream.current.value!r}")
+            value = part or self.condition(source)
         else:
             tree = self._sandbox.parse(source)
             match tree.body:
@@ -120,12 +141,14 @@ class Expression:
         return nodes.Template([nodes.ExprStmt(keep)]).set_lineno(1)  # type: ignore[return-value]
 
     def _check(self, tree: nodes.Template) -> None:
-        """Jinja itself finds these only when a record reaches them."""
+        """Raises for an unknown filter or a wrong pattern, before any record reaches it."""
         for use in tree.find_all((nodes.Filter, nodes.Test)):
             is_filter = isinstance(use, nodes.Filter)
             known = self._sandbox.filters if is_filter else self._sandbox.tests
             if use.name not in known:
                 _unknown("filter" if is_filter else "test", use.name, list(known), use.lineno)
+            if use.name in patterns.FILTERS | patterns.TESTS and use.args:
+                _check_pattern(use.args[0])
         for other in tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)):
             raise TemplateSyntaxError("it cannot load another template", other.lineno)
         for constant in tree.find_all(nodes.Const):
@@ -155,8 +178,11 @@ class Expression:
 
     def _failure(self, error: Exception) -> str:
         cause = printable(str(error)[:300]).rstrip(".") or type(error).__name__
+        # Python's messages about types name no value. Others may quote a record to be erased.
+        if self.option == "--exclude" and not isinstance(error, TypeError):
+            cause = type(error).__name__
         remedy = ""
-        if isinstance(error, UndefinedError) or "NoneType" in cause:
+        if _is_about_missing(error):
             remedy = " Say what stands in for a missing value, as in FIELD | default(0)."
         elif "'str' and" in cause or "and 'str'" in cause:
             remedy = " To read text as a number, write FIELD | float."
@@ -206,6 +232,34 @@ def _paths(node: nodes.Node, names: set[str]) -> Iterator[FieldPath]:
     else:
         for child in node.iter_child_nodes():
             yield from _paths(child, names)
+
+
+def _compared(tree: nodes.Node, names: set[str]) -> Iterator[tuple[FieldPath, list[Any]]]:
+    for compare in tree.find_all(nodes.Compare):
+        sides = compare.expr, compare.ops[0].expr
+        for field, other in (sides, sides[::-1]) if compare.ops[0].op in ("eq", "ne") else [sides]:
+            # Jinja has folded a list of constants into one by now.
+            value = other.value if isinstance(other, nodes.Const) else []
+            is_list = isinstance(value, list | tuple)
+            if compare.ops[0].op not in (("in", "notin") if is_list else ("eq", "ne")):
+                continue
+            values = value if is_list else [value]
+            constants = [it for it in values if type(it) in (str, int) and it != ""]
+            if constants and isinstance(field, nodes.Name | nodes.Getitem):
+                yield from ((path, constants) for path in _paths(field, names) if path)
+
+
+def _check_pattern(pattern: nodes.Expr) -> None:
+    if not isinstance(pattern, nodes.Const):
+        return
+    try:
+        patterns.compiled(pattern.value)
+    except ValueError as error:
+        raise TemplateSyntaxError(str(error), pattern.lineno) from None
+
+
+def _is_about_missing(error: Exception) -> bool:
+    return isinstance(error, UndefinedError) or "NoneType" in str(error)
 
 
 def _unknown(kind: str, name: str, known: list[str], line: int) -> NoReturn:

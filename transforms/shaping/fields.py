@@ -1,23 +1,23 @@
-"""Finds a field that `--where` or `--set` reads and no sampled record has."""
+"""Checks expressions against sampled records: a field that none has, or one of another type."""
 
 import difflib
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tokenloom.transforms.core.errors import TokenloomError, printable
 from tokenloom.transforms.core.rules import Shaping
-from tokenloom.transforms.normalize.values import fold, listed, quoted
+from tokenloom.transforms.normalize.remedies import spelled
+from tokenloom.transforms.normalize.values import fold, listed, quoted, unpacked
 from tokenloom.transforms.readers.format import UntypedRecord
 from tokenloom.transforms.shaping import expressions_of
-from tokenloom.transforms.shaping.cells import typed
+from tokenloom.transforms.shaping.cells import ScalarCell, typed
 from tokenloom.transforms.shaping.expressions import Expression, FieldPath
 
 _MOST_NAMES = 1000
 
 
 def check_fields(shaping: Shaping, records: Iterable[dict[str, Any]], file_name: str) -> None:
-    """Takes records until each field has occurred, and raises if they run out first.
+    """Raises if an expression reads a field that no record has. It stops once each has occurred.
 
     A field with a `default` or an `is defined` may be absent, unless its name looks misspelt.
     """
@@ -26,7 +26,8 @@ def check_fields(shaping: Shaping, records: Iterable[dict[str, Any]], file_name:
     nearest: dict[FieldPath, tuple[int, dict[str, None]]] = {}
     for record in records:
         for path in list(unseen):
-            depth, keys = _follow(path, record)
+            depth, last = _follow(path, record)
+            keys = last if isinstance(last, dict) else ()
             if depth == len(path):
                 del unseen[path]
             elif path not in nearest or depth > nearest[path][0]:
@@ -46,7 +47,7 @@ def check_fields(shaping: Shaping, records: Iterable[dict[str, Any]], file_name:
             f"sampled from {file_name}."
         )
         if close:
-            message += f" Did you mean {_spelled((*path[:depth], close))}?"
+            message += f" Did you mean {spelled((*path[:depth], close))}?"
         if names:
             owner = f" of {quoted('.'.join(path[:depth]))}" if depth else ""
             message += f" The fields{owner} are {listed(names)}."
@@ -55,33 +56,49 @@ def check_fields(shaping: Shaping, records: Iterable[dict[str, Any]], file_name:
         raise TokenloomError(printable(message))
 
 
+def value_at(path: FieldPath, record: dict[str, Any]) -> Any:
+    """The value of a field, or None where it is absent, null or an empty cell."""
+    depth, value = _follow(path, record)
+    is_empty = isinstance(value, ScalarCell) and value.value is None
+    return None if depth < len(path) or is_empty else value
+
+
+def never_equal(where: str, records: Sequence[dict[str, Any]]) -> Iterator[tuple[str, bool]]:
+    """Each field that `where` compares with a number though it holds text, or the reverse, and
+    whether it holds text.
+
+    >>> list(never_equal("user != 7 and lang == 'en'", [{"user": "8", "lang": "en"}]))
+    [('user', True)]
+    """
+    for path, constants in expressions_of(where, ())[0].compared.items():
+        values = (value_at(path, record) for record in records)
+        kinds = {isinstance(constant, str) for constant in constants}
+        # A cell equals both its text and its number.
+        unfit = (it for it in values if type(it) in (str, int) and isinstance(it, str) not in kinds)
+        if (value := next(unfit, None)) is not None:
+            yield spelled(path), isinstance(value, str)
+
+
 def _read_paths(shaping: Shaping) -> Iterator[tuple[FieldPath, Expression]]:
-    """Without those that an earlier `--set` makes."""
+    """The fields that the expressions read, without those that an earlier `--set` makes."""
     made = set()
     for expression in expressions_of(shaping.where, shaping.set):
         yield from ((it, expression) for it in sorted(expression.paths) if it and it[0] not in made)
         made.add(expression.field)
 
 
-def _follow(path: FieldPath, record: dict[str, Any]) -> tuple[int, Iterable[str]]:
+def _follow(path: FieldPath, record: dict[str, Any]) -> tuple[int, Any]:
+    """How many keys of the path the record has, and the value that they lead to."""
     value: Any = record
     for depth, key in enumerate(path):
+        value = unpacked(value)
         if not isinstance(value, dict) or key not in value:
-            return depth, value if isinstance(value, dict) else ()
+            return depth, value
         value = typed(value[key]) if isinstance(value, UntypedRecord) else value[key]
-    return len(path), ()
+    return len(path), value
 
 
 def _closest(name: str, names: Sequence[str], cutoff: float) -> str | None:
     by_folded = {fold(each): each for each in names}
     found = difflib.get_close_matches(fold(name), by_folded, 1, cutoff)
     return by_folded[found[0]] if found else None
-
-
-def _spelled(path: FieldPath) -> str:
-    """
-    >>> _spelled(("meta", "score")), _spelled(("First Name",))
-    ('meta.score', 'record["First Name"]')
-    """
-    steps = (f".{key}" if re.fullmatch(r"[^\W\d]\w*", key) else f'["{key}"]' for key in path)
-    return f"record{''.join(steps)}".removeprefix("record.")

@@ -1,6 +1,6 @@
-"""The function of `--map`: packed by the driver, unpacked by any worker, and called on a record.
+"""The user's functions, such as that of `--map`: packed by the driver, and called by any worker.
 
-It travels inside the job, so a worker needs no file. Installed libraries do not travel.
+A function travels inside the job, so a worker needs no file. Installed libraries do not travel.
 """
 
 import ast
@@ -8,7 +8,6 @@ import builtins
 import contextlib
 import datetime
 import functools
-import hashlib
 import io
 import pickle
 import sys
@@ -26,19 +25,27 @@ import cloudpickle
 
 from tokenloom.transforms.core.errors import TokenloomError, UsageError, printable
 from tokenloom.transforms.core.fingerprints import fingerprint
+from tokenloom.transforms.core.nesting import MAX_NESTING
+from tokenloom.transforms.core.numbers import SpelledFloat, parse_float
 from tokenloom.transforms.core.rejects import Reason, Rejected
-from tokenloom.transforms.readers.numbers import SpelledFloat, parse_float
-from tokenloom.transforms.readers.settings import MAX_NESTING
 from tokenloom.transforms.storage import Storage, canonical_url, redact
 
 Function = Callable[[dict[str, Any]], Any]
+_CACHED_FUNCTION = type(functools.cache(len))
 
 
-@dataclass(frozen=True)
-class PackedFunction:
-    data: bytes
-    # The same from run to run, until the code changes.
-    key: str
+class Failed(Rejected):
+    """The user's function failed on a record. `unquoted` is a detail without the record's text."""
+
+    def __init__(self, reason: Reason, detail: str, unquoted: str | None = None) -> None:
+        super().__init__(reason, detail)
+        self.unquoted = unquoted or detail
+
+    @classmethod
+    def of(cls, error: BaseException, reason: Reason, option: str) -> "Failed":
+        start = f"{option} failed on it:"
+        why = "Its message is left out, since it may quote a record that is filtered out."
+        return cls(reason, f"{start} {_located(error)}", f"{start} {_located(error, False)} {why}")
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ class _SourceFiles:
     function: str
 
     def load(self) -> Any:
-        """The modules get private names, so that two sources can each have their own `helper`."""
+        """Runs the file and returns its function. Two sources can each have their own `helper`."""
         prefix, modules = f"tokenloom_map_{fingerprint(self.sources)[:12]}_", {}
 
         def module(name: str) -> types.ModuleType:
@@ -81,8 +88,8 @@ class _SourceFiles:
         return function
 
 
-def pack_file(name: str, storage: Storage) -> PackedFunction:
-    """`name` is FILE.py:FUNCTION."""
+def pack_file(name: str, storage: Storage) -> bytes:
+    """Packs FILE.py:FUNCTION, with the modules beside that file which it imports."""
     file, _, function = name.rpartition(":")
     if not (file.endswith(".py") and function.isidentifier()):
         raise UsageError(f'--map takes FILE.py:FUNCTION, as in fix.py:clean, not "{redact(name)}".')
@@ -99,12 +106,11 @@ def pack_file(name: str, storage: Storage) -> PackedFunction:
         except FileNotFoundError:
             continue
         wanted |= _imports(sources[sibling])
-    files = _SourceFiles(redact(folder), dict(sorted(sources.items())), main, function)
-    return PackedFunction(pickle.dumps(files), fingerprint(sources, main, function))
+    return pickle.dumps(_SourceFiles(redact(folder), dict(sorted(sources.items())), main, function))
 
 
 def _imports(source: bytes) -> set[str]:
-    """Also those inside functions. A syntax error is reported when the file is loaded."""
+    """The modules that a file imports anywhere. A syntax error is reported when it is loaded."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
@@ -118,17 +124,18 @@ def _imports(source: bytes) -> set[str]:
     return {name for name in names if "." not in name} - sys.stdlib_module_names
 
 
-def pack_callable(function: Function) -> PackedFunction:
-    """With the values that it uses, and the code that it calls in the user's own modules."""
+def pack_callable(function: Function, option: str = "map") -> bytes:
+    """Pickles a function, with the values that it uses and its code in the user's modules."""
     by_value = cloudpickle.list_registry_pickle_by_value()
     own = [module for module in _own_modules() if module.__name__ not in by_value]
     for module in own:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return PackedFunction(cloudpickle.dumps(function), _KeyPickler.key_of(function))
+        _Pickler(buffer := io.BytesIO()).dump(function)
+        return buffer.getvalue()
     except Exception as error:  # An object can refuse to be pickled in any way.
         raise UsageError(
-            f"The map function cannot be sent to the workers: {printable(str(error))}. "
+            f"The {option} function cannot be sent to the workers: {printable(str(error))}. "
             "Open files and connections inside the function."
         ) from None
     finally:
@@ -137,7 +144,7 @@ def pack_callable(function: Function) -> PackedFunction:
 
 
 def _own_modules() -> Iterator[types.ModuleType]:
-    """Those that are not installed, so that a worker may not have them."""
+    """The loaded modules that are not installed, which a worker may therefore lack."""
     for name, module in list(sys.modules.items()):
         attributes = vars(module) if type(module) is types.ModuleType else {}
         file = attributes.get("__file__") or ""
@@ -151,30 +158,21 @@ def _own_modules() -> Iterator[types.ModuleType]:
             yield module
 
 
-class _KeyPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out what differs between two runs of the same code: the order of a set, the name of
-    a notebook's cell, line numbers, which equal strings are one object, and random ids."""
-
-    @classmethod
-    def key_of(cls, value: object) -> str:
-        cls(buffer := io.BytesIO()).dump(value)
-        return hashlib.sha256(buffer.getvalue()).hexdigest()[:32]
-
-    def persistent_id(self, value: Any) -> object:
-        if type(value) is str:
-            return bytearray(value.encode(errors="surrogatepass"))
-        if type(value) in (set, frozenset):
-            return sorted(ascii(it) if type(it) is str else self.key_of(it) for it in value)
-        if isinstance(value, types.CodeType):
-            names = value.co_names, value.co_varnames, value.co_freevars
-            return [bytearray(value.co_code + value.co_exceptiontable), value.co_consts, *names]
-        return None
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A pickler that also sends a function under `lru_cache` by value, and not only by name."""
 
     def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented and len(reduced) > 2:
-            return list, ([value.__qualname__, value.__bases__],), reduced[2]
-        return reduced
+        if isinstance(value, _CACHED_FUNCTION) and not _is_installed(value.__module__):
+            return _cached, (value.__wrapped__, *value.cache_parameters().values())
+        return super().reducer_override(value)
+
+
+def _is_installed(module: str) -> bool:
+    return module != "__main__" and module not in cloudpickle.list_registry_pickle_by_value()
+
+
+def _cached(function: Function, maxsize: int | None, typed: bool) -> Callable[..., Any]:
+    return functools.lru_cache(maxsize, typed)(function)
 
 
 @functools.lru_cache(maxsize=64)
@@ -196,7 +194,7 @@ def unpack(data: bytes) -> Function:
 
 
 def call(function: Function, record: dict[str, Any]) -> list[dict[str, Any]]:
-    """The records that the function makes of one. Raises Rejected.
+    """The records that the function makes of one. Raises Failed.
 
     >>> call(lambda record: [record, {"ids": (1, 2)}], {"a": 1}), call(lambda record: None, {})
     ([{'a': 1}, {'ids': [1, 2]}], [])
@@ -206,16 +204,30 @@ def call(function: Function, record: dict[str, Any]) -> list[dict[str, Any]]:
         several = isinstance(result, list | tuple | Iterator)
         results = list(result) if several else [] if result is None else [result]
     except (Exception, SystemExit) as error:
-        raise Rejected(Reason.MAP_ERROR, f"--map failed on it: {_located(error)}") from None
+        raise Failed.of(error, Reason.MAP_ERROR, "--map") from None
     for each in results:
         if not isinstance(each, Mapping):
             detail = f"--map gave a value of type {type(each).__name__} in place of a dict."
-            raise Rejected(Reason.MAP_ERROR, f"{detail} Return a dict, a list of dicts or None.")
+            raise Failed(Reason.MAP_ERROR, f"{detail} Return a dict, a list of dicts or None.")
     try:
         return [as_read(each) for each in results]
     except (TypeError, ValueError) as error:
         detail = f"--map gave a record that cannot be used: {printable(str(error)[:200])}."
-        raise Rejected(Reason.MAP_ERROR, detail) from None
+        raise Failed(Reason.MAP_ERROR, detail) from None
+
+
+def condition(data: bytes, option: str, quotes_errors: bool = True) -> Function:
+    """A packed `where` or `exclude` as a test of a record, which raises Rejected."""
+    function = unpack(data)
+
+    def holds(record: dict[str, Any]) -> bool:
+        try:
+            return bool(function(dict(record)))
+        except (Exception, SystemExit) as error:
+            failed = Failed.of(error, Reason.EXPRESSION_ERROR, option)
+            raise (failed if quotes_errors else Rejected(failed.reason, failed.unquoted)) from None
+
+    return holds
 
 
 def as_read(value: Any, depth: int = 0) -> Any:
@@ -257,13 +269,13 @@ def as_read(value: Any, depth: int = 0) -> Any:
     raise TypeError(f"it holds a value of type {type(value).__name__}")
 
 
-def _located(error: BaseException) -> str:
-    """With the last line of the user's own code that it passed: `fix.py, line 3: KeyError: 'a'.`"""
-    cause, places = str(error), []
+def _located(error: BaseException, with_message: bool = True) -> str:
+    """An error with its last line in the user's code, as in `fix.py, line 3: KeyError: 'a'.`"""
+    cause, places = str(error) if with_message else "", []
     for frame, line in traceback.walk_tb(error.__traceback__):
         if frame.f_globals is not globals():
             places.append((frame.f_code.co_filename, frame.f_code.co_name, line))
-    if isinstance(error, SyntaxError) and str(error.filename).endswith(".py"):
+    if with_message and isinstance(error, SyntaxError) and str(error.filename).endswith(".py"):
         cause, places = error.msg, [(str(error.filename), "", error.lineno or 1)]
     # A function that was pickled has lost the name of its file.
     own = [

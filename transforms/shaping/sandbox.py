@@ -1,7 +1,7 @@
 """Jinja's sandbox as `--where` and `--set` have it: what a missing value does, and what prints."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NoReturn
 
 from jinja2 import StrictUndefined, Undefined
@@ -9,9 +9,10 @@ from jinja2.ext import loopcontrols
 from jinja2.runtime import Context
 
 from tokenloom.transforms.chat.sandbox.limits import BoundedSandbox
-from tokenloom.transforms.normalize.values import quoted
-from tokenloom.transforms.readers.numbers import SpelledFloat
-from tokenloom.transforms.shaping.cells import ScalarCell, StructureCell, value_of
+from tokenloom.transforms.core.numbers import SpelledFloat
+from tokenloom.transforms.normalize.values import quoted, unpacked
+from tokenloom.transforms.shaping import patterns
+from tokenloom.transforms.shaping.cells import ScalarCell, StructureCell, typed, value_of
 
 
 class Missing(StrictUndefined):
@@ -76,7 +77,7 @@ def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:
-    """Jinja's own filter escapes for HTML and sorts keys."""
+    """The `tojson` filter. Jinja's own would escape for HTML and sort the keys."""
     data = value if isinstance(value, StructureCell) else to_data(value_of(value))
     return json.dumps(data, ensure_ascii=False, indent=indent)
 
@@ -85,8 +86,39 @@ def _on_value(test: Any) -> Callable[..., bool]:
     return lambda *values: test(*map(value_of, values))
 
 
+def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda value, *arguments: function(to_text(value), *map(to_text, arguments))
+
+
+def _spellings(value: Any) -> tuple[Any, ...]:
+    """An id as it is, and as the number or the text that another file may have for it.
+
+    >>> _spellings("13"), _spellings(13.0), _spellings("u13")
+    (('13', 13), (13.0, '13'), ('u13',))
+    """
+    if isinstance(value, str):
+        number = value_of(typed(str(value)))
+        return (value, number) if type(number) in (int, float) else (value,)
+    is_whole = type(value) is int or (isinstance(value, float) and value.is_integer())
+    return (value, str(int(value))) if is_whole else (value,)
+
+
+def _same_id(value: Any, other: Any) -> bool:
+    if isinstance(value, str) and isinstance(other, str):
+        return bool(value == other)
+    return any(it in _spellings(other) for it in _spellings(value))
+
+
+def _among_ids(value: Any, others: Any) -> bool:
+    if isinstance(others, frozenset) and not isinstance(value, Hashable):
+        return False
+    if isinstance(others, list | tuple | dict | frozenset):
+        return any(it in others for it in _spellings(value))
+    return value in others
+
+
 def _key_in(mapping: dict[Any, Any], key: Any) -> Any:
-    """A cell finds the key that is its text, or else the one that is its value."""
+    """The key to look up. For a cell that is its text if `mapping` has it, else its value."""
     return key.value if isinstance(key, ScalarCell) and key not in mapping else key
 
 
@@ -98,6 +130,7 @@ class RecordSandbox(BoundedSandbox):
             "join": self.join,
             "string": to_text,
             "tojson": _to_json,
+            **{name: _on_text(function) for name, function in patterns.FILTERS.items()},
         }
         super().__init__(
             filters, undefined=Missing, keep_trailing_newline=True, extensions=[loopcontrols]
@@ -122,12 +155,19 @@ class RecordSandbox(BoundedSandbox):
             "none": _is_missing,
             "undefined": _is_missing,
             "defined": lambda value: not _is_missing(value),
+            **{name: _on_text(function) for name, function in patterns.TESTS.items()},
+            # --exclude puts these in place of == and `in`.
+            "_same_id": _same_id,
+            "_among_ids": _among_ids,
         }
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        """On data this finds data only: `order.items` is never the method of a dict."""
+        """`obj[argument]`, and never an attribute: `order.items` is not the method of a dict."""
         if isinstance(argument, Undefined):
             argument._fail_with_undefined_error()
+        if isinstance(obj, str) and isinstance(argument, str):
+            # A key leads into JSON in a string, as a path of --column does.
+            obj = unpacked(obj)
         if isinstance(obj, dict):
             found = obj.get(_key_in(obj, argument))
         elif isinstance(obj, str | list | tuple):
@@ -142,7 +182,7 @@ class RecordSandbox(BoundedSandbox):
         return missing(argument) if found is None else found
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Only a method that is called comes here."""
+        """The method in a call such as `text.lower()`. Any other `a.b` goes to `getitem`."""
         if isinstance(obj, dict) and attribute == "get":
             return lambda key, default=None: _default(self.getitem(obj, key), default)
         if isinstance(obj, StructureCell) and not hasattr(obj, attribute):
@@ -150,7 +190,7 @@ class RecordSandbox(BoundedSandbox):
         return super().getattr(obj, attribute)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        """The limits on `*`, `**` and `%` have to see a cell's number."""
+        """`*`, `**` or `%`, with a cell as its number, so that the limits apply to it."""
         left = value_of(left)
         is_formatting = operator == "%" and isinstance(left, str)
         return super().call_binop(

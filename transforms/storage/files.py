@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import IO, Any
 
 from tokenloom.transforms.storage.store import File, Store, changed
@@ -21,6 +22,7 @@ _STORES = {"gs": GcsStore, "s3": S3Store, "http": WebStore, "https": WebStore}
 _FIRST_BLOCK = 64 << 10
 _LOCAL_BLOCK = 1 << 20
 _REMOTE_BLOCK = 16 << 20
+_REMOVED_AT_A_TIME = 2000
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,11 @@ class Storage:
 
     def files_under(self, folder: str, start: str = "") -> list[File]:
         """Every file at any depth whose URL begins `folder`/`start`, sorted. Empty if missing."""
-        return sorted(self._store(folder).files_under(folder, start), key=lambda file: file.url)
+        return sorted(self.each_file_under(folder, start), key=lambda file: file.url)
+
+    def each_file_under(self, folder: str, start: str = "") -> Iterable[File]:
+        """The same in any order. A disk or a bucket gives them as it finds them."""
+        return self._store(folder).files_under(folder, start)
 
     def read(self, url: str) -> bytes:
         return self._store(url).read(url)
@@ -82,8 +88,9 @@ class Storage:
 
     def remove(self, urls: Iterable[str]) -> None:
         """Files of one store. Those that are gone already are fine."""
-        if listed := list(urls):
-            self._store(listed[0]).remove(listed)
+        remaining = iter(urls)
+        while batch := list(islice(remaining, _REMOVED_AT_A_TIME)):
+            self._store(batch[0]).remove(batch)
 
     def remove_tree(self, folder: str) -> None:
         self._store(folder).remove_tree(folder)

@@ -1,8 +1,11 @@
 """Retries a store's transient failures, and turns the others into one line without secrets."""
 
+import email.utils
 import errno
 import os
 import re
+import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -16,6 +19,8 @@ _ATTEMPTS = 7
 _FIRST_PAUSE = 0.25
 # Most clients retry by themselves, so two of our attempts can already take a minute.
 _PATIENCE = 30.0
+# The most that a server may ask to wait.
+_LONGEST_PAUSE = 3600.0
 _TRANSIENT_STATUSES = {408, 409, 429, 500, 502, 503, 504}
 # By name, since each store brings its own HTTP library and only one of them is loaded.
 _NETWORK_ERRORS = {
@@ -34,15 +39,42 @@ class AccessRefused(StorageError, PermissionError):
 
 
 def with_retries(request: Callable[[], T]) -> T:
-    from tenacity import Retrying, retry_if_exception, stop, wait
+    """A server that says how long to wait is obeyed, and that time is not held against it."""
+    from tenacity import RetryCallState, Retrying, retry_if_exception, wait
 
-    out_of_time = stop.stop_after_attempt(2) & stop.stop_after_delay(_PATIENCE)
+    growing = wait.wait_exponential(_FIRST_PAUSE) + wait.wait_random(0, _FIRST_PAUSE)
+
+    def asked(state: RetryCallState) -> float:
+        return _asked_pause(state.outcome.exception() if state.outcome else None)
+
+    def pause(state: RetryCallState) -> float:
+        if _PATIENCE < (seconds := asked(state)) <= _LONGEST_PAUSE:
+            print(f"Too many requests. Waiting {seconds:.0f} s, as asked.", file=sys.stderr)
+        return seconds + growing(state)
+
+    def is_out_of_time(state: RetryCallState) -> bool:
+        if seconds := asked(state):
+            return seconds > _LONGEST_PAUSE
+        return state.attempt_number > 1 and (state.seconds_since_start or 0) >= _PATIENCE
+
     return Retrying(
         retry=retry_if_exception(_is_transient),
-        wait=wait.wait_exponential(_FIRST_PAUSE) + wait.wait_random(0, _FIRST_PAUSE),
-        stop=stop.stop_after_attempt(_ATTEMPTS) | out_of_time,
+        wait=pause,
+        stop=lambda state: state.attempt_number >= _ATTEMPTS or is_out_of_time(state),
         reraise=True,
     )(request)
+
+
+def _asked_pause(error: BaseException | None) -> float:
+    """The seconds in a Retry-After header, or in the Hub's RateLimit: "api";r=0;t=55. Else 0."""
+    for cause in _causes(error):
+        headers = getattr(getattr(cause, "response", cause), "headers", None) or {}
+        after, limit = headers.get("Retry-After", ""), headers.get("RateLimit", "")
+        if found := re.fullmatch(r"\s*(\d+)\s*", after) or re.search(r"r=0\s*;\s*t=(\d+)", limit):
+            return float(found[1])
+        if date := email.utils.parsedate_tz(after):
+            return max(0, email.utils.mktime_tz(date) - time.time())
+    return 0
 
 
 def explained(error: Exception, action: str, url: str, options: Any) -> Exception:
@@ -56,6 +88,8 @@ def explained(error: Exception, action: str, url: str, options: Any) -> Exceptio
         detail = detail.replace(secret, "***")
     detail = printable(redact(" ".join(detail.split())))[:300].rstrip(".") or type(cause).__name__
     advice = " It failed every time it was tried." if _is_transient(error) else ""
+    if seconds := _asked_pause(error):
+        advice = f" The server asks to wait {seconds:,.0f} s. Run again after that."
     return StorageError(f"Cannot {action} {shown(url)}: {detail}.{advice}")
 
 

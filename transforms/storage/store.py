@@ -1,6 +1,6 @@
 """What tokenloom needs from a place that keeps files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Protocol
@@ -21,10 +21,10 @@ class File:
 
 
 class Store(Protocol):
-    """`Storage` documents each method."""
+    """What each kind of store implements. `Storage` documents the methods."""
 
     def stat(self, url: str) -> File: ...
-    def files_under(self, folder: str, start: str) -> list[File]: ...
+    def files_under(self, folder: str, start: str) -> Iterable[File]: ...
     def read(self, url: str) -> bytes: ...
     def read_range(self, file: File, start: int, end: int) -> bytes: ...
     def create(self, url: str) -> AbstractContextManager[IO[bytes]]: ...

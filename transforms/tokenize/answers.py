@@ -13,41 +13,45 @@ from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
 from tokenloom.transforms.tokenize.batch import (
-    Examples,
-    MarkedText,
-    Refusals,
-    SimpleExamples,
+    Built,
+    Example,
+    RowRejects,
+    RowText,
     are_untemplated,
     input_columns,
     sides_of,
 )
 from tokenloom.transforms.tokenize.history import HistoryCutter
+from tokenloom.transforms.tokenize.images import NO_ROOM, image_columns, kept_images
 from tokenloom.transforms.tokenize.sequences import Sequences, encode_sides, longest
-from tokenloom.transforms.tokenize.texts import TextMarker
+from tokenloom.transforms.tokenize.texts import TextBuilder
 from tokenloom.transforms.tokenize.truncation import Budget, Cut, cut, share_budget
+from tokenloom.transforms.tokenize.weights import count_kinds
 
 
 class Answers:
     def __init__(self, codec: TextEncoder, rules: Rules) -> None:
-        self.marker = TextMarker(codec.staged, rules)
+        self.builder = TextBuilder(codec.staged, rules)
         self._codec = codec
         self._rules = rules
         self._budget = Budget.of(rules)
-        self.history = HistoryCutter(codec, self.marker, self._budget)
+        self.history = HistoryCutter(codec, self.builder, self._budget)
 
-    def encode(self, examples: Examples, refusals: Refusals) -> list[Sequences]:
+    def encode(self, examples: Sequence[Example], rejects: RowRejects) -> list[Sequences]:
         sides = sides_of(examples)
         encoded = encode_sides(self._codec, sides)
         for side in encoded:
             # All that is left of such an answer is its EOS.
             empty = (side.lengths - side.prompt < 2) & are_untemplated(sides[0])
-            refusals.add(empty, Reason.EMPTY_ANSWER, "The answer has no tokens of its own.")
+            rejects.add(empty, Reason.EMPTY_ANSWER, "The answer has no tokens of its own.")
         return encoded
 
-    def fit(self, examples: Examples, whole: list[Sequences], refusals: Refusals) -> list[Cut]:
-        """No row of the result is too long, but for those that are refused."""
-        refusals.add_overflow(longest(whole), self._rules)
-        sides = self._without_old_turns(examples, whole, refusals)
+    def fit(
+        self, examples: Sequence[Example], whole: list[Sequences], rejects: RowRejects
+    ) -> list[Cut]:
+        """Cuts each side to the max length. Only the rows of rejected examples stay too long."""
+        rejects.add_overflow(longest(whole), self._rules)
+        sides = self._without_old_turns(examples, whole, rejects)
         first = sides[0]
         prompt = share_budget(
             first.prompt,
@@ -55,6 +59,10 @@ class Answers:
             first.cuttable_stop - first.cuttable_start,
             self._budget,
         )
+        if not self.history.keeps_first:
+            # A question is cut only once all turns before it are gone.
+            for row in np.flatnonzero(prompt < first.prompt).tolist():
+                examples[row].texts[0].lost_task = True
         room = np.maximum(self._budget.max_length - prompt, 0)
         cuts = []
         for number, side in enumerate(sides):
@@ -64,44 +72,64 @@ class Answers:
             )
             stop_of = self._stop_of(examples, number)
             cuts.append(cut(side, prompt, room, self._rules.truncation_mode, stop_of))
-            refusals.add(
-                cuts[-1].sequences.lengths <= prompt,
+            has_no_room = cuts[-1].sequences.lengths <= prompt
+            if side.images is not None:
+                rejects.add(has_no_room & side.images.astype(bool), Reason.TOO_LONG, NO_ROOM)
+            rejects.add(
+                has_no_room,
                 Reason.TOO_LONG,
                 f"What cannot be cut before the answer leaves it no room in the max length of "
                 f"{self._budget.max_length}.",
             )
         return cuts
 
-    def _stop_of(self, examples: Examples, side: int) -> Callable[[int], Sequence[int]] | None:
+    def _stop_of(
+        self, examples: Sequence[Example], side: int
+    ) -> Callable[[int], Sequence[int]] | None:
         def stop_of(row: int) -> Sequence[int]:
-            if isinstance(examples, SimpleExamples):
-                return self._codec.eos
             rendered = examples[row].texts[side].rendered
             return self._codec.stop_ids(rendered.stop) if rendered else self._codec.eos
 
         return stop_of if self._rules.overflow is Overflow.TERMINATE else None
 
     def _without_old_turns(
-        self, examples: Examples, whole: list[Sequences], refusals: Refusals
+        self, examples: Sequence[Example], whole: list[Sequences], rejects: RowRejects
     ) -> list[Sequences]:
-        if isinstance(examples, SimpleExamples):
-            return whole
-        chats: dict[int, Sequence[MarkedText]] = {
+        chats: dict[int, Sequence[RowText]] = {
             row: examples[row].texts
             for row in np.flatnonzero(longest(whole) > self._budget.max_length).tolist()
-            if row not in refusals and self._has_one_answer(examples[row].texts[0])
+            if row not in rejects and self._loses_old_turns(examples[row].texts[0])
         }
-        return self.history.shorten(whole, chats, refusals)
+        return self.history.shorten(whole, chats, rejects)
 
-    def _has_one_answer(self, marked: MarkedText) -> bool:
-        """Other chats are cut from the right."""
-        if marked.rendered is None or self._rules.train_on is TrainOn.ALL:
+    def _loses_old_turns(self, row_text: RowText) -> bool:
+        """Whether a long chat loses whole turns. Other chats are cut from the right."""
+        if row_text.rendered is None or self.history.keeps_first:
+            return row_text.rendered is not None
+        if self._rules.train_on is TrainOn.ALL:
             return False
-        return self._rules.task is not Task.SFT or len(marked.rendered.turns) == 1
+        return self._rules.task is not Task.SFT or len(row_text.rendered.turns) == 1
 
 
 def labelled_columns(side: Sequences, prefix: str = "") -> dict[str, pa.Array]:
     return {**input_columns(side.ids, prefix), f"{prefix}labels": side.labels().to_arrow()}
+
+
+def with_images(built: Built, codec: TextEncoder, sides: Sequence[Sequences]) -> Built:
+    """Adds the images that the rows still hold. The two sides of a pair must hold the same."""
+    processor = codec.staged.processor
+    if processor is None or all(side.images is None for side in sides):
+        return built
+    first, *others = (kept_images(side.ids, side.all_images(), processor) for side in sides)
+    for other in others:
+        built.rejects.add(
+            np.array([ours != theirs for ours, theirs in zip(first, other, strict=True)]),
+            Reason.IMAGE_COUNT,
+            "The two answers hold different images, and a row has one list for both. Keep images "
+            "to the prompt.",
+        )
+    columns, metadata = image_columns([side.ids for side in sides], first, processor)
+    return replace(built, columns=built.columns | columns, metadata=built.metadata | metadata)
 
 
 def answer_metadata(
@@ -109,7 +137,11 @@ def answer_metadata(
 ) -> dict[str, NDArray[Any]]:
     kept = [each.sequences for each in cuts]
     before, after = longest(whole), longest(kept)
-    return {
+    kinds: dict[str, Any] = {}
+    for side in kept:
+        for name, counts in count_kinds(side.ids, side.trained, side.traits).items():
+            kinds[name] = kinds.get(name, 0) + counts
+    return kinds | {
         "length_before": before,
         "length_after": after,
         "prompt_before": whole[0].prompt,

@@ -11,22 +11,24 @@ from numpy.typing import NDArray
 
 from tokenloom.transforms.chat import Rendered, Span
 from tokenloom.transforms.core.choices import Overflow
+from tokenloom.transforms.core.media import Image
 from tokenloom.transforms.core.ragged import Flags, Ints, Ragged
 from tokenloom.transforms.core.records import Conversation
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.encoder import Encoded
 from tokenloom.transforms.encoders.loading import TextEncoder
-from tokenloom.transforms.encoders.text_column import TextColumn
+from tokenloom.transforms.tokenize.images import encode_with_images
+from tokenloom.transforms.tokenize.stretches import Stretch
 
 
-class MarkedText(msgspec.Struct, gc=False):
+class RowText(msgspec.Struct, gc=False):
     """A text that is ready to encode."""
 
     text: str
     # Character positions: the bounds of the user content that may be cut, then those of each
     # trained span. Empty for a text that is encoded for its ids alone.
-    marks: tuple[int, ...] = ()
+    boundaries: tuple[int, ...] = ()
     literal: Sequence[Span] = ()
     has_control_strings: bool = False
     # For a chat, what the text was rendered from and to.
@@ -34,49 +36,33 @@ class MarkedText(msgspec.Struct, gc=False):
     rendered: Rendered | None = None
     # Tokens of old turns that were never rendered, since they could not be kept.
     omitted_tokens: int = 0
+    # For each trained span of `boundaries`, the code of its kind.
+    kinds: bytes = b"\0"
+    # One for each of those spans, where the record has weights or masks, or for a preview.
+    stretches: Sequence[Stretch] = ()
+    # One for each placeholder that the template wrote.
+    images: tuple[Image, ...] = ()
+    # Cutting has taken some of the first user turn.
+    lost_task: bool = False
 
 
 class Example(msgspec.Struct, gc=False):
     """The texts of one row: one, or the two sides of a pair, or a source and a target."""
 
-    texts: tuple[MarkedText, ...]
+    texts: tuple[RowText, ...]
     label: int | None = None
 
 
-@dataclass(frozen=True)
-class SimpleExamples:
-    """Examples of plain text with no control string, as columns and not as objects."""
-
-    # A column for each of an example's texts.
-    sides: Sequence[TextColumn]
-    lines: Ints
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def __getitem__(self, rows: slice) -> "SimpleExamples":
-        return SimpleExamples([side[rows] for side in self.sides], self.lines[rows])
-
-
-# The tasks sft, preference and text take both forms.
-Examples = Sequence[Example] | SimpleExamples
-MarkedTexts = Sequence[MarkedText] | TextColumn
-
-
-def sides_of(examples: Examples) -> Sequence[MarkedTexts]:
+def sides_of(examples: Sequence[Example]) -> Sequence[Sequence[RowText]]:
     """The first text of every example, then the second, and so on."""
-    if isinstance(examples, SimpleExamples):
-        return examples.sides
     return list(zip(*(example.texts for example in examples), strict=True))
 
 
-def are_untemplated(texts: MarkedTexts) -> Flags:
-    if isinstance(texts, TextColumn):
-        return np.ones(len(texts), bool)
-    return np.array([marked.rendered is None for marked in texts])
+def are_untemplated(texts: Sequence[RowText]) -> Flags:
+    return np.array([row_text.rendered is None for row_text in texts])
 
 
-class Refusals(dict[int, Rejected]):
+class RowRejects(dict[int, Rejected]):
     """Why examples of a batch give no row. The first reason for each stands."""
 
     def add(self, where: Flags, reason: Reason, detail: str) -> None:
@@ -84,7 +70,7 @@ class Refusals(dict[int, Rejected]):
             self.setdefault(example, Rejected(reason, detail))
 
     def add_overflow(self, lengths: Ints, rules: Rules) -> None:
-        """For the overflow modes that cut nothing."""
+        """Rejects the examples that are too long, under the overflow modes that cut nothing."""
         if rules.max_length is None or rules.overflow not in (Overflow.DROP, Overflow.ERROR):
             return
         for example in np.flatnonzero(lengths > rules.max_length).tolist():
@@ -94,12 +80,12 @@ class Refusals(dict[int, Rejected]):
 
 @dataclass(frozen=True)
 class Built:
-    """Refused examples still have rows here, which mean nothing."""
+    """The columns of a batch. Rejected examples still have rows here, which mean nothing."""
 
     columns: dict[str, pa.Array]
     # Columns of ROW_METADATA. One that is absent follows from the examples, or is all zero.
     metadata: dict[str, NDArray[Any]]
-    refusals: Refusals = field(default_factory=Refusals)
+    rejects: RowRejects = field(default_factory=RowRejects)
     # Each row's example, where they are not one to one.
     examples: Ints | None = None
 
@@ -108,18 +94,19 @@ class RowMaker(Protocol):
     def examples(self, record: Any) -> Sequence[Example]:
         """Takes the task's own kind of record. Raises Rejected."""
 
-    def build(self, examples: Any) -> Built:
-        """Takes a sequence of what `examples` gave, or `SimpleExamples`. Raises EncodeError."""
+    def build(self, examples: Sequence[Example]) -> Built:
+        """Takes a sequence of what `examples` gave. Raises EncodeError."""
 
 
-def encode(codec: TextEncoder, texts: MarkedTexts) -> Encoded:
-    if isinstance(texts, TextColumn):
-        return codec.encoder.encode_column(texts)
-    return codec.encode(
-        [marked.text for marked in texts],
-        [marked.marks for marked in texts],
-        [marked.literal for marked in texts],
+def encode(codec: TextEncoder, texts: Sequence[RowText]) -> Encoded:
+    columns = (
+        [row_text.text for row_text in texts],
+        [row_text.boundaries for row_text in texts],
+        [row_text.literal for row_text in texts],
     )
+    if codec.staged.processor and any(row_text.images for row_text in texts):
+        return encode_with_images(codec, *columns, [row_text.images for row_text in texts])
+    return codec.encode(*columns)
 
 
 def input_columns(ids: Ragged, prefix: str = "") -> dict[str, pa.Array]:

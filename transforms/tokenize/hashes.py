@@ -1,6 +1,6 @@
 """Hashes of each row's record and prompt, by which rows are deduplicated, split and compared."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
@@ -26,23 +26,16 @@ PROMPT_HASH = "prompt_hash"
 
 def with_hashes(metadata: pa.Table, records: Records) -> pa.Table:
     """The metadata, and hashes of each row's uncut record and of its prompt."""
-    return with_hash_columns(metadata, hash_records(records.values))
-
-
-def with_hash_columns(metadata: pa.Table, hashes: Array) -> pa.Table:
-    of_rows = hashes[metadata["record"].to_numpy()].T
+    of_rows = hash_records(records.values)[metadata["record"].to_numpy()].T
     for name, column in zip((*RECORD_HASH, PROMPT_HASH), of_rows, strict=True):
         metadata = metadata.append_column(name, pa.array(np.ascontiguousarray(column)))
     return metadata
 
 
 def hash_records(records: Sequence[Record]) -> Array:
-    return hash_bytes(map(_packed, records), map(str.encode, map(prompt_of, records)))
-
-
-def hash_bytes(records: Iterable[bytes], prompts: Iterable[bytes]) -> Array:
     """For each record, the two halves of its hash and then the hash of its prompt."""
-    whole = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, records)), ">u8")
+    packed, prompts = map(_packed, records), map(str.encode, map(prompt_of, records))
+    whole = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, packed)), ">u8")
     asked = np.frombuffer(b"".join(map(xxhash.xxh3_64_digest, prompts)), ">u8")
     return np.column_stack([whole.reshape(-1, 2), asked]).astype(np.uint64)
 
@@ -59,7 +52,7 @@ def prompt_of(record: Record) -> str:
     if isinstance(record, Conversation):
         for message in record.messages:
             if message["role"] == "user":
-                return message["content"].strip()
+                return message["content"].strip() + "".join(map(repr, message.get("media", ())))
         return record.messages[-1]["content"].strip()
     if isinstance(record, Completion):
         return record.prompt.strip() or record.answer.strip()
@@ -76,7 +69,11 @@ def prompt_of(record: Record) -> str:
 
 
 def _packed(record: Record) -> bytes:
-    """A tool's arguments can hold what MessagePack cannot, such as an integer of 30 digits."""
+    """A record as bytes to hash.
+
+    A tool's arguments can hold what MessagePack cannot, such as an integer of 30 digits. An image
+    goes the same way, and is spelled by the hash of its bytes.
+    """
     try:
         return msgspec.msgpack.encode(record)
     except (OverflowError, TypeError):

@@ -14,6 +14,7 @@ from tokenloom.transforms.core.rules import LOGIC_VERSION, Rules
 from tokenloom.transforms.encoders.audit import AuditedEncoder, probe_texts
 from tokenloom.transforms.encoders.encoder import EncodeError, Mismatch, Unsupported
 from tokenloom.transforms.encoders.fast import library_versions
+from tokenloom.transforms.encoders.fast.byte_level import LARGE_VOCABULARY
 from tokenloom.transforms.encoders.loading import Encoders, TextEncoder, load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer, cache_folder
 from tokenloom.transforms.encoders.text_column import TextColumn
@@ -22,6 +23,8 @@ from tokenloom.transforms.tokenize.record_tokenizer import tokenize_with
 
 # About a tenth of a second of the reference's time.
 _SAMPLE_BYTES = 200_000
+# The reference encodes about this much while a fast encoder loads one token of its vocabulary.
+_BYTES_TO_REPAY_A_TOKEN = 12
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,17 @@ class Qualification:
     note: str | None = None
 
 
+def repays_loading(staged: StagedTokenizer, input_bytes: int) -> bool:
+    """Whether a fast encoder saves more time on the input than it takes to load and to check."""
+    is_large = staged.vocab_size >= LARGE_VOCABULARY
+    return not is_large or input_bytes > _BYTES_TO_REPAY_A_TOKEN * staged.vocab_size
+
+
 def qualify(
     staged: StagedTokenizer, rules: Rules, storage: Storage, sample: Records
 ) -> Qualification:
-    """The fast encoder must equal the reference on the probe texts, and on the start of `sample`.
+    """Decides which encoder a run uses. The fast encoder must equal the reference on the probe
+    texts, and on the start of `sample`.
 
     Verdicts are cached, so a run on the same input loads no encoder for this.
     """
@@ -88,7 +98,8 @@ def _fully_audited(encoders: Encoders) -> AuditedEncoder:
 
 
 def _start_of(sample: Records) -> Records:
-    """Without a huge record, which would take the reference minutes."""
+    """The first records of the sample, less any huge one, which would take the reference
+    minutes."""
     chosen, size = [], 0
     for at, record in enumerate(sample.values):
         if size >= _SAMPLE_BYTES:

@@ -1,14 +1,14 @@
 """Tokenizes the records of a unit, batch by batch, so that each is in a row or in a reject."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from tokenloom.transforms.core.choices import EncoderChoice
+from tokenloom.transforms.core.columns import OPTIONAL_COLUMNS, with_optional_columns
 from tokenloom.transforms.core.errors import printable
 from tokenloom.transforms.core.ragged import Ints, ints
 from tokenloom.transforms.core.records import Records
@@ -19,10 +19,15 @@ from tokenloom.transforms.encoders.audit import AuditedEncoder
 from tokenloom.transforms.encoders.encoder import EncodeError, Mismatch, Unsupported
 from tokenloom.transforms.encoders.loading import TextEncoder, load_encoders
 from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.images.expansion import Expander
+from tokenloom.transforms.images.real_processor import RealProcessor
 from tokenloom.transforms.storage import Storage
-from tokenloom.transforms.tokenize.batch import Built, Example, Examples, SimpleExamples
+from tokenloom.transforms.tokenize.batch import Built, Example
+from tokenloom.transforms.tokenize.min_length import without_short_rows
 from tokenloom.transforms.tokenize.tasks import row_maker
-from tokenloom.transforms.tokenize.tasks.schema import row_schema
+from tokenloom.transforms.tokenize.tasks.schema import empty_table, row_schema
+from tokenloom.transforms.tokenize.traces import trace_metadata
+from tokenloom.transforms.tokenize.weights import ANNOTATIONS
 
 # Enough to make the cost of a NumPy call vanish, and little enough for the reference encoder,
 # which holds some hundred bytes for each token.
@@ -32,34 +37,38 @@ BATCH_CHARACTERS = 1 << 20
 class RecordTokenizer:
     def __init__(self, staged: StagedTokenizer, rules: Rules, storage: Storage) -> None:
         self.staged, self.rules = staged, rules
-        encoders = load_encoders(staged, storage)
-        self._reference = _Batcher(TextEncoder(staged, encoders, encoders.reference), rules)
+        encoders, images = load_encoders(staged, storage), _expander(staged, storage)
+        self._reference = _Batcher(TextEncoder(staged, encoders, encoders.reference), rules, images)
         self._fast = None
         if rules.encoder is not EncoderChoice.REFERENCE:
             with contextlib.suppress(Unsupported):
                 audited = AuditedEncoder(encoders.fast, encoders.reference)
-                self._fast = _Batcher(TextEncoder(staged, encoders, audited), rules)
+                self._fast = _Batcher(TextEncoder(staged, encoders, audited), rules, images)
 
-    def tokenize(self, records: Records, simple: SimpleExamples | None = None) -> Tokenized:
-        """The result's rejects include those that `records` came with.
-
-        The `simple` examples count as records that follow them.
-        """
+    def tokenize(self, records: Records) -> Tokenized:
+        """The result's rejects include those that `records` came with."""
         if self._fast is None:
-            return self._reference.tokenize(records, simple)
+            return self._reference.tokenize(records)
         with contextlib.suppress(Mismatch):
-            return self._fast.tokenize(records, simple)
-        return replace(self._reference.tokenize(records, simple), redone=True)
+            return self._fast.tokenize(records)
+        return replace(self._reference.tokenize(records), redone=True)
 
 
 def tokenize_with(codec: TextEncoder, rules: Rules, records: Records) -> Tokenized:
     """Raises Mismatch."""
-    return _Batcher(codec, rules).tokenize(records)
+    return _Batcher(codec, rules, _expander(codec.staged, Storage())).tokenize(records)
+
+
+def _expander(staged: StagedTokenizer, storage: Storage) -> Expander | None:
+    if not (processor := staged.processor):
+        return None
+    files = staged.folder, staged.files, storage
+    return Expander(processor, lambda: RealProcessor.load(*files, processor.arguments))
 
 
 @dataclass(frozen=True)
 class _Batch:
-    examples: Examples
+    examples: Sequence[Example]
     # For each example, its record's position in the unit.
     owners: Ints
 
@@ -71,35 +80,37 @@ class _Batch:
 
 
 class _Batcher:
-    def __init__(self, codec: TextEncoder, rules: Rules) -> None:
+    def __init__(self, codec: TextEncoder, rules: Rules, images: Expander | None) -> None:
+        self._images = images
         self._maker = row_maker(codec, rules)
         self._schema = row_schema(codec.staged, rules)
         self._encoder_name = codec.encoder.name
+        self._rules = rules
 
-    def tokenize(self, records: Records, simple: SimpleExamples | None = None) -> Tokenized:
-        refused: dict[int, Reject] = {}
-        lines, batches = ints(records.lines), self._batches(records, refused)
-        if simple:
-            batches = chain(batches, _simple_batches(simple, first=len(lines)))
-            lines = np.concatenate([lines, simple.lines])
-        parts = [part for batch in batches for part in self._build(batch, lines, refused)]
-        rejects = [*records.rejects, *(refused[record] for record in sorted(refused))]
+    def tokenize(self, records: Records) -> Tokenized:
+        by_record: dict[int, Reject] = {}
+        lines, batches = ints(records.lines), self._batches(records, by_record)
+        parts = [part for batch in batches for part in self._build(batch, lines, by_record)]
+        rejects = [*records.rejects, *(by_record[record] for record in sorted(by_record))]
+        metadata = pa.Table.from_batches([metadata for _, metadata in parts], ROW_METADATA)
+        needed = [it for it in OPTIONAL_COLUMNS if metadata[it.needed_by].to_numpy().any()]
+        tables = [with_optional_columns(rows, needed) for rows, _ in parts]
         return Tokenized(
-            rows=pa.Table.from_batches([rows for rows, _ in parts], self._schema),
-            metadata=pa.Table.from_batches([metadata for _, metadata in parts], ROW_METADATA),
+            rows=pa.concat_tables(tables) if tables else empty_table(self._schema),
+            metadata=metadata,
             rejects=sorted(rejects, key=lambda reject: reject.line),
             encoder=self._encoder_name,
         )
 
-    def _batches(self, records: Records, refused: dict[int, Reject]) -> Iterator[_Batch]:
+    def _batches(self, records: Records, by_record: dict[int, Reject]) -> Iterator[_Batch]:
         examples: list[Example] = []
         owners: list[int] = []
         size, examples_of = 0, self._maker.examples
         for position, record in enumerate(records.values):
             try:
-                of_record = examples_of(record)
+                of_record = examples_of(self._images.expanded(record) if self._images else record)
             except Rejected as rejected:
-                refused[position] = rejected.at(records.lines[position])
+                by_record[position] = rejected.at(records.lines[position])
                 continue
             for example in of_record:
                 examples.append(example)
@@ -113,49 +124,52 @@ class _Batcher:
             yield _Batch(examples, ints(owners))
 
     def _build(
-        self, batch: _Batch, lines: Ints, refused: dict[int, Reject]
-    ) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+        self, batch: _Batch, lines: Ints, by_record: dict[int, Reject]
+    ) -> Iterator[tuple[pa.Table, pa.RecordBatch]]:
         examples, owners = batch.examples, batch.owners
         try:
             built = self._maker.build(examples)
         except EncodeError as error:
             if (record := int(owners[0])) != owners[-1]:
                 for half in batch.halves():
-                    yield from self._build(half, lines, refused)
+                    yield from self._build(half, lines, by_record)
                 return
             detail = f"The tokenizer cannot encode it: {printable(str(error)[:200])}"
-            refused[record] = Reject(int(lines[record]), Reason.INVALID_TEXT, detail)
+            by_record[record] = Reject(int(lines[record]), Reason.INVALID_TEXT, detail)
             return
-        for example, rejected in sorted(built.refusals.items()):
+        for example, rejected in sorted(built.rejects.items()):
             record = int(owners[example])
-            refused.setdefault(record, rejected.at(int(lines[record])))
-        rows = pa.record_batch([built.columns[name] for name in self._schema.names], self._schema)
-        metadata = _metadata(built, examples, owners, lines)
-        if built.refusals:
+            by_record.setdefault(record, rejected.at(int(lines[record])))
+        optional = [(it.name, it.type) for it in OPTIONAL_COLUMNS if it.name in built.columns]
+        shown = [
+            (name, it.type) for name, it in built.columns.items() if name.endswith(ANNOTATIONS)
+        ]
+        schema = pa.schema([*self._schema, *shown, *optional])
+        rows = pa.table([built.columns[name] for name in schema.names], schema)
+        metadata = _metadata(built, examples, owners, lines, self._rules)
+        if built.rejects:
             # A record is kept with all of its rows, or not at all.
-            kept = ~np.isin(metadata["record"].to_numpy(), owners[list(built.refusals)])
+            kept = ~np.isin(metadata["record"].to_numpy(), owners[list(built.rejects)])
             rows, metadata = rows.filter(kept), metadata.filter(kept)
+        if self._rules.min_length:
+            rows, metadata, too_short = without_short_rows(rows, metadata, self._rules.min_length)
+            by_record |= too_short
         yield rows, metadata
 
 
-def _simple_batches(simple: SimpleExamples, first: int) -> Iterator[_Batch]:
-    offsets = sum(side.utf8.offsets for side in simple.sides)
-    starts = np.searchsorted(offsets, range(0, np.max(offsets), BATCH_CHARACTERS))
-    for start, stop in pairwise(np.union1d(starts, len(simple)).tolist()):
-        yield _Batch(simple[start:stop], np.arange(start, stop) + first)
-
-
-def _metadata(built: Built, examples: Examples, owners: Ints, lines: Ints) -> pa.RecordBatch:
+def _metadata(
+    built: Built, examples: Sequence[Example], owners: Ints, lines: Ints, rules: Rules
+) -> pa.RecordBatch:
     control, templated, twice = np.zeros((3, len(examples)), bool)
     labels: list[int | None] = [None] * len(examples)
-    for position, example in enumerate(() if isinstance(examples, SimpleExamples) else examples):
+    for position, example in enumerate(examples):
         labels[position] = example.label
-        for marked in example.texts:
-            if marked.has_control_strings:
+        for row_text in example.texts:
+            if row_text.has_control_strings:
                 control[position] = True
-            if marked.rendered:
+            if row_text.rendered:
                 templated[position] = True
-                if marked.rendered.templated_twice:
+                if row_text.rendered.templated_twice:
                     twice[position] = True
     of_examples = {
         "record": owners,
@@ -167,9 +181,8 @@ def _metadata(built: Built, examples: Examples, owners: Ints, lines: Ints) -> pa
     }
     if built.examples is not None:
         of_examples = {name: column.take(built.examples) for name, column in of_examples.items()}
+    elif templated.any():
+        of_examples |= trace_metadata(examples, owners, built.metadata, rules)
     columns = built.metadata | of_examples
     never = np.zeros(len(columns["record"]), bool)
-    return pa.record_batch(
-        [pa.array(columns.get(it.name, never)).cast(it.type) for it in ROW_METADATA],
-        ROW_METADATA,
-    )
+    return pa.record_batch([columns.get(it, never) for it in ROW_METADATA.names], ROW_METADATA)

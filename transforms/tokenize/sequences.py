@@ -5,11 +5,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tokenloom.transforms.core.ragged import Flags, Ints, Ragged, repeated, side_by_side, within
+from tokenloom.transforms.core.ragged import (
+    Array,
+    Flags,
+    Ints,
+    Ragged,
+    repeated,
+    side_by_side,
+    within,
+)
 from tokenloom.transforms.core.rules import IGNORED
 from tokenloom.transforms.encoders.encoder import Encoded
 from tokenloom.transforms.encoders.loading import TextEncoder
-from tokenloom.transforms.tokenize.batch import MarkedTexts, are_untemplated, encode
+from tokenloom.transforms.images.staged import StagedProcessor
+from tokenloom.transforms.tokenize.batch import RowText, are_untemplated, encode
+from tokenloom.transforms.tokenize.images import image_tokens, of_each_row
+from tokenloom.transforms.tokenize.weights import TokenTraits
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,10 @@ class Sequences:
     prompt: Ints
     cuttable_start: Ints
     cuttable_stop: Ints
+    # None where all that is trained is a plain answer.
+    traits: TokenTraits | None = None
+    # For each row, a tuple of the images that it had before any cut from the right. None for none.
+    images: Array | None = None
 
     @property
     def lengths(self) -> Ints:
@@ -32,30 +47,54 @@ class Sequences:
     def take(self, rows: Ints) -> "Sequences":
         trained = self.ids.like(self.trained).take(rows).values
         bounds = self.prompt, self.cuttable_start, self.cuttable_stop
-        return Sequences(self.ids.take(rows), trained, *(bound[rows] for bound in bounds))
+        traits = self.traits and self.traits.select(lambda it: self.ids.like(it).take(rows).values)
+        prompt, start, stop = (bound[rows] for bound in bounds)
+        images = None if self.images is None else self.images[rows]
+        return Sequences(self.ids.take(rows), trained, prompt, start, stop, traits, images)
 
     def replace(self, rows: Ints, others: "Sequences") -> "Sequences":
-        def merged(ours: Ints, theirs: Ints) -> Ints:
+        def merged(ours: Array, theirs: Array) -> Array:
             result = ours.copy()
             result[rows] = theirs
             return result
 
+        def tokens(ours: Array, theirs: Array) -> Array:
+            return self.ids.like(ours).replace(rows, others.ids.like(theirs)).values
+
+        traits = None
+        if self.traits or others.traits:
+            traits = self._all_traits().merge(others._all_traits(), tokens)
         return Sequences(
             self.ids.replace(rows, others.ids),
-            self.ids.like(self.trained).replace(rows, others.ids.like(others.trained)).values,
+            tokens(self.trained, others.trained),
             merged(self.prompt, others.prompt),
             merged(self.cuttable_start, others.cuttable_start),
             merged(self.cuttable_stop, others.cuttable_stop),
+            traits,
+            None if self.images is None else merged(self.images, others.all_images()),
         )
 
+    def all_images(self) -> Array:
+        return of_each_row([()] * len(self.ids)) if self.images is None else self.images
 
-def encode_sides(codec: TextEncoder, sides: Sequence[MarkedTexts]) -> list[Sequences]:
+    def without_training_images(self, processor: StagedProcessor | None) -> "Sequences":
+        if processor is None or self.images is None:
+            return self
+        return replace(self, trained=self.trained & ~image_tokens(self.ids, self.images, processor))
+
+    def _all_traits(self) -> TokenTraits:
+        return self.traits or TokenTraits.alike(len(self.trained))
+
+
+def encode_sides(codec: TextEncoder, sides: Sequence[Sequence[RowText]]) -> list[Sequences]:
     """One side, or the two of a pair, which get the same prompt."""
     encoded = [_encode_side(codec, texts) for texts in sides]
     if len(encoded) == 1:
         return encoded
     prompt = _shared_prompt(*encoded)
-    return [_with_prompt(side, prompt) for side in encoded]
+    return [
+        _with_prompt(it, prompt).without_training_images(codec.staged.processor) for it in encoded
+    ]
 
 
 def longest(sides: Sequence[Sequences]) -> Ints:
@@ -69,25 +108,37 @@ def add_opening(codec: TextEncoder, ids: Ragged, where: Flags) -> Ragged:
     return repeated(opening, where & ~ids.matches(0, opening))
 
 
-def _encode_side(codec: TextEncoder, texts: MarkedTexts) -> Sequences:
+def _encode_side(codec: TextEncoder, texts: Sequence[RowText]) -> Sequences:
     encoded = encode(codec, texts)
     # A template writes its own special tokens. Plain text gets them here.
     plain = are_untemplated(texts)
     opening = add_opening(codec, encoded.ids, plain)
     ids = side_by_side(opening, encoded.ids, repeated(codec.eos, plain))
 
-    marks = encoded.ended
-    first_mark = marks.starts
-    bounds = _trained_bounds(codec, encoded) + np.repeat(opening.lengths, marks.lengths)
-    bounds[(marks.ends - 1)[plain]] = ids.lengths[plain]
-    bounds[first_mark] = bounds[first_mark + 1] = 0
-    prompt = bounds[first_mark + 2]
-    flat_bounds = np.maximum.accumulate(bounds + np.repeat(ids.starts, marks.lengths))
+    boundaries = encoded.ended
+    first_boundary = boundaries.starts
+    bounds = _trained_bounds(codec, encoded) + np.repeat(opening.lengths, boundaries.lengths)
+    bounds[(boundaries.ends - 1)[plain]] = ids.lengths[plain]
+    bounds[first_boundary] = bounds[first_boundary + 1] = 0
+    prompt = bounds[first_boundary + 2]
+    # A token that lies across two spans goes to the later one, as its leading space does.
+    flat_bounds = bounds + np.repeat(ids.starts, boundaries.lengths)
+    flat_bounds = np.minimum.accumulate(flat_bounds[::-1])[::-1]
+    traits = TokenTraits.of(texts, flat_bounds, len(ids.values))
 
-    cuttable_stop = np.where(plain, prompt, np.minimum(marks.values[first_mark + 1], prompt))
-    cuttable_start = np.where(plain, _kept_opening(codec, ids), encoded.begun.values[first_mark])
+    cuttable_stop = np.where(
+        plain, prompt, np.minimum(boundaries.values[first_boundary + 1], prompt)
+    )
+    cuttable_start = np.where(
+        plain, _kept_opening(codec, ids), encoded.begun.values[first_boundary]
+    )
     trained = within(flat_bounds, len(ids.values))
-    return Sequences(ids, trained, prompt, np.minimum(cuttable_start, cuttable_stop), cuttable_stop)
+    cuttable_start = np.minimum(cuttable_start, cuttable_stop)
+    processor, images = codec.staged.processor, None
+    if processor and any(text.images for text in texts):
+        images = of_each_row([text.images for text in texts])
+    side = Sequences(ids, trained, prompt, cuttable_start, cuttable_stop, traits, images)
+    return side.without_training_images(processor)
 
 
 def _trained_bounds(codec: TextEncoder, encoded: Encoded) -> Ints:

@@ -58,7 +58,7 @@ def share_budget_as_dpo(prompt: Ints, answer: Ints, budget: Budget) -> tuple[Int
 
 
 def share_longest_first(first: Ints, second: Ints, room: Ints) -> tuple[Ints, Ints]:
-    """For a pair of texts: the longer one gives way, and keeps the odd token if both must.
+    """How many tokens of two texts stay. The longer gives way, and keeps the odd one if both must.
 
     >>> kept = share_longest_first(np.array([20, 20]), np.array([3, 10]), np.array([9, 9]))
     >>> np.transpose(kept).tolist()
@@ -90,6 +90,11 @@ def cut(
     if not (removed.any() or shortened.any()):
         return Cut(whole, shortened)
     values, starts = whole.ids.values, whole.ids.starts
+    for row in () if whole.images is None else np.flatnonzero(shortened).tolist():
+        if whole.all_images()[row]:
+            # No token of an image is trained, so a row that ends on a trained one cuts none.
+            trained = whole.trained[starts[row] + whole.prompt[row] : starts[row] + end[row]]
+            end[row] = whole.prompt[row] + np.flatnonzero(trained).max(initial=-1) + 1
     mid_turn = shortened & (end > whole.prompt)
     flat_end = (starts + end)[mid_turn]
     mid_turn[mid_turn] = whole.trained[flat_end - 1] & whole.trained[flat_end]
@@ -107,7 +112,10 @@ def cut(
     kept = within(kept_bounds.ravel(), len(values))
     ids = Ragged(values[kept], offsets_of(end - removed))
     cuttable = whole.cuttable_start, whole.cuttable_stop - removed
-    return Cut(Sequences(ids, whole.trained[kept], prompt, *cuttable), mid_turn)
+    traits = whole.traits and whole.traits.select(lambda it: it[kept])
+    return Cut(
+        Sequences(ids, whole.trained[kept], prompt, *cuttable, traits, whole.images), mid_turn
+    )
 
 
 def _terminate(ids: Ints, trained: Flags, stop: Sequence[int]) -> int:

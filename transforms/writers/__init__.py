@@ -3,6 +3,7 @@
 from enum import StrEnum, auto
 
 from tokenloom.transforms.writers.arrow import ArrowWriter
+from tokenloom.transforms.writers.jsonl import JsonlWriter
 from tokenloom.transforms.writers.parquet import ParquetWriter
 from tokenloom.transforms.writers.writer import Writer
 
@@ -12,6 +13,16 @@ class Format(StrEnum):
 
     PARQUET = auto()
     ARROW = auto()
+    JSONL = auto()
+
+    @property
+    def of_units(self) -> "Format":
+        """The format of the shards that postprocessing reads, which must keep their types."""
+        return Format.PARQUET if self is Format.JSONL else self
 
 
-WRITERS: dict[Format, Writer] = {Format.PARQUET: ParquetWriter(), Format.ARROW: ArrowWriter()}
+WRITERS: dict[Format, Writer] = {
+    Format.PARQUET: ParquetWriter(),
+    Format.ARROW: ArrowWriter(),
+    Format.JSONL: JsonlWriter(),
+}

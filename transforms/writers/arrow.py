@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING
 
-from tokenloom.transforms.writers.writer import ShardsBySplit
+from tokenloom.transforms.writers.writer import ShardsBySplit, with_features
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -13,7 +13,7 @@ class ArrowWriter:
     datasets_loader = "load_from_disk"
 
     def encode(self, rows: "pa.Table") -> "pa.Buffer":
-        return arrow_stream(rows)
+        return arrow_stream(with_features(rows))
 
     def decode(self, shard: bytes, skip: Callable[[str], bool] | None = None) -> "pa.Table":
         import pyarrow as pa
@@ -57,7 +57,8 @@ def arrow_stream(table: "pa.Table", compression: str | None = None) -> "pa.Buffe
     sink = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-        writer.write_table(table)
+        # Each column of each batch is compressed apart, which is slow for many small ones.
+        writer.write_table(table.combine_chunks() if compression else table)
     return sink.getvalue()
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING
 
-from tokenloom.transforms.writers.writer import ShardsBySplit
+from tokenloom.transforms.writers.writer import ShardsBySplit, with_features
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 # A reader that wants one row, as Megatron's does, decodes that row's whole group.
 TOKENS_IN_A_GROUP = 1 << 16
+# Only images come near this.
+_MOST_BYTES_IN_A_GROUP = 16 << 20
 
 
 class ParquetWriter:
@@ -22,10 +24,12 @@ class ParquetWriter:
         # Delta packing stores an id in about 17 bits, for less CPU time than any compression.
         # BYTE_STREAM_SPLIT is smaller, but DuckDB 1.x and pyarrow 15 cannot read it for integers.
         ids = [f"{it.name}.list.element" for it in rows.schema if it.type == pa.list_(pa.int32())]
-        others = [path for path in _leaf_paths(rows.schema) if path not in ids]
+        # An image's file is compressed already.
+        as_they_are = [*ids, "images.list.element.bytes"]
+        others = [path for path in _leaf_paths(rows.schema) if path not in as_they_are]
         sink = pa.BufferOutputStream()
         pq.write_table(
-            rows,
+            with_features(rows),
             sink,
             row_group_size=_rows_in_a_group(rows),
             column_encoding=dict.fromkeys(ids, "DELTA_BINARY_PACKED"),
@@ -75,4 +79,5 @@ def _rows_in_a_group(rows: "pa.Table") -> int:
 
     lists = [column for column in rows.columns if pa.types.is_list(column.type)]
     tokens = max((sum(len(chunk.flatten()) for chunk in it.chunks) for it in lists), default=0)
+    tokens = max(tokens, rows.nbytes * TOKENS_IN_A_GROUP // _MOST_BYTES_IN_A_GROUP)
     return max(1, TOKENS_IN_A_GROUP * len(rows) // max(tokens, len(rows), 1))

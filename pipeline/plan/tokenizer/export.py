@@ -1,7 +1,9 @@
 """Saves a loaded tokenizer as a folder. A process of its own, so the driver stays small."""
 
+import gc
 import hashlib
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -10,9 +12,15 @@ from typing import Any
 import msgspec
 
 from tokenloom.pipeline.plan.tokenizer.loading import ExportRequest, generation_stop_ids, load
+from tokenloom.pipeline.plan.tokenizer.processor import (
+    has_processor,
+    load_processor,
+    stage_processor,
+)
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.core.notices import Notice, note
 from tokenloom.transforms.encoders.staged import StagedTokenizer
+from tokenloom.transforms.images.real_processor import RealProcessor
 
 # transformers writes 1e30 for "no limit", and some tokenizers other huge numbers.
 _LARGEST_REAL_LIMIT = 100_000_000
@@ -29,6 +37,7 @@ class ExportReply(msgspec.Struct, frozen=True):
 
 def export(request: ExportRequest) -> StagedTokenizer:
     tokenizer, notices = load(request)
+    loaded = load_processor(request, tokenizer)
     notices += _add_tokens(tokenizer, request.add_tokens)
     tokenizer.backend_tokenizer.no_padding()
     tokenizer.backend_tokenizer.no_truncation()
@@ -44,8 +53,13 @@ def export(request: ExportRequest) -> StagedTokenizer:
         tokenizer.chat_template = fitted
     elif request.chat_template:
         tokenizer.chat_template = request.chat_template
-    _save(tokenizer, Path(request.folder))
-    staged = _describe(tokenizer, request, pad_is_eos=pad_is_eos, built_in=built_in)
+    processor = stage_processor(loaded, request) if isinstance(loaded, RealProcessor) else loaded
+    behaviour = _save(tokenizer, Path(request.folder))
+    staged = _describe(tokenizer, request, behaviour, pad_is_eos=pad_is_eos, built_in=built_in)
+    if processor:
+        settings = loaded.processor.to_json_string() if isinstance(loaded, RealProcessor) else ""
+        fingerprint = _digest([staged.fingerprint, processor, settings])
+        staged = msgspec.structs.replace(staged, processor=processor, fingerprint=fingerprint)
     stops = generation_stop_ids(request)
     return msgspec.structs.replace(staged, generation_stop_ids=stops, notices=tuple(notices))
 
@@ -91,36 +105,51 @@ def _takes_eos_after_a_letter(tokenizer: Any) -> bool:
     return bool(ids[-1:] == [tokenizer.eos_token_id])
 
 
-def _save(tokenizer: Any, folder: Path) -> None:
-    """Saves it, and checks by loading it again, since its class can rebuild the backend."""
+def _save(tokenizer: Any, folder: Path) -> list[Any]:
+    """Saves it, and checks by loading it again, since its class can rebuild the backend. Returns
+    its `_behaviour`."""
     named_templates = isinstance(tokenizer.chat_template, dict)
     # As files, named templates would need a subfolder.
     tokenizer.save_pretrained(folder, save_jinja_files=not named_templates)
-    (folder / "tokenizer.json").write_text(tokenizer.backend_tokenizer.to_str(), encoding="utf-8")
+    backend = tokenizer.backend_tokenizer.to_str()
+    behaviour = _behaviour(tokenizer, backend)
+    (folder / "tokenizer.json").write_text(backend, encoding="utf-8")
     config_file = folder / "tokenizer_config.json"
-    config = json.loads(config_file.read_bytes())
-    if "auto_map" not in config and _reloads_alike(tokenizer, folder):
-        return
+    config = _for_transformers_4(json.loads(config_file.read_bytes()))
+    config_file.write_text(json.dumps(config, indent=2))
+    if "auto_map" not in config and _reloaded_behaviour(folder) == behaviour:
+        return behaviour
     config.pop("auto_map", None)
     config.update(tokenizer_class=_GENERIC_CLASS, model_input_names=tokenizer.model_input_names)
     config_file.write_text(json.dumps(config, indent=2))
     for code in folder.glob("*.py"):
         code.unlink()
-    if not _reloads_alike(tokenizer, folder):
+    if _reloaded_behaviour(folder) != behaviour:
         raise ValueError("transformers does not load it back as it was saved")
+    return behaviour
 
 
-def _reloads_alike(tokenizer: Any, folder: Path) -> bool:
+def _for_transformers_4(config: dict[str, Any]) -> dict[str, Any]:
+    """A tokenizer_config.json in the spelling that both transformers 4 and 5 read."""
+    if isinstance(config.get("extra_special_tokens"), list):
+        config["additional_special_tokens"] = config.pop("extra_special_tokens")
+    if config.get("tokenizer_class") == "TokenizersBackend":
+        config["tokenizer_class"] = _GENERIC_CLASS
+    return config
+
+
+def _reloaded_behaviour(folder: Path) -> list[Any]:
     from transformers import AutoTokenizer
 
     reloaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    return _behaviour(reloaded) == _behaviour(tokenizer)
+    return _behaviour(reloaded, reloaded.backend_tokenizer.to_str())
 
 
-def _behaviour(tokenizer: Any) -> list[Any]:
-    backend = json.loads(tokenizer.backend_tokenizer.to_str())
+def _behaviour(tokenizer: Any, backend: str) -> list[Any]:
+    """All that decides its tokens. The parts of its backend, which are large, stay JSON text."""
+    parts = msgspec.json.decode(backend, type=dict[str, msgspec.Raw])
     return [
-        *(backend[part] for part in ("added_tokens", "normalizer", "pre_tokenizer", "model")),
+        *(parts[part] for part in ("added_tokens", "normalizer", "pre_tokenizer", "model")),
         # Post-processors that differ on paper often add the same tokens.
         tokenizer.encode("a"),
         tokenizer.encode("a", "b"),
@@ -131,7 +160,12 @@ def _behaviour(tokenizer: Any) -> list[Any]:
 
 
 def _describe(
-    tokenizer: Any, request: ExportRequest, *, pad_is_eos: bool, built_in: bool
+    tokenizer: Any,
+    request: ExportRequest,
+    behaviour: list[Any],
+    *,
+    pad_is_eos: bool,
+    built_in: bool,
 ) -> StagedTokenizer:
     templates = tokenizer.chat_template
     templates = templates if isinstance(templates, dict) else {"default": templates}
@@ -142,7 +176,7 @@ def _describe(
     for_data = [text for text in request.add_tokens if text not in marks_turns]
     controls = [it.content for _, it in added if it.special and it.content not in for_data]
     gives_types = "token_type_ids" in tokenizer.model_input_names
-    vocabulary = _digest(_behaviour(tokenizer)[:6])
+    vocabulary = _digest([*map(msgspec.json.decode, behaviour[:4]), *behaviour[4:6]])
     template = _digest(templates)
     limit = tokenizer.model_max_length
     return StagedTokenizer(
@@ -204,8 +238,10 @@ def _explain(error: BaseException, request: ExportRequest) -> str:
 
 
 def main(reply_file: str) -> None:
+    # A vocabulary is a great many objects, which the collector would scan again and again.
+    gc.disable()
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=ExportRequest)
-    if not request.trust_remote_code:
+    if not (request.trust_remote_code or has_processor(request)):
         # transformers takes a module that is None for absent, and then starts in half the time.
         sys.modules["torch"] = None  # type: ignore[assignment]
     try:
@@ -219,3 +255,4 @@ def main(reply_file: str) -> None:
 
 if __name__ == "__main__":
     main(sys.argv[1])
+    os._exit(0)  # Freeing them one by one would take half a second.

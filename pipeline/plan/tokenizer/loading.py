@@ -9,7 +9,11 @@ from typing import Any
 import msgspec
 
 from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.core.libraries import require_transformers
 from tokenloom.transforms.core.notices import Notice, note, warning
+
+# The first release of transformers that is known to do so rightly.
+CONVERTS_SENTENCEPIECE = "5.20"
 
 
 class ExportRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -22,6 +26,7 @@ class ExportRequest(msgspec.Struct, frozen=True, kw_only=True):
     eos_token: str | None = None
     add_tokens: tuple[str, ...] = ()
     trust_remote_code: bool = False
+    processor_arguments: dict[str, Any] = {}
     # Where to save it.
     folder: str = ""
 
@@ -82,9 +87,13 @@ def _from_location(request: ExportRequest) -> tuple[Any, list[Notice]]:
 
 
 def _from_sentencepiece(file: Path) -> tuple[Any, list[Notice]]:
-    """The model does not say which tokens go around a text, so its family's custom decides."""
+    """Converts a bare tokenizer.model.
+
+    The model does not say which tokens go around a text, so its family's custom decides.
+    """
     from transformers import PreTrainedTokenizerFast
 
+    require_transformers(CONVERTS_SENTENCEPIECE, "A bare tokenizer.model")
     tokenizer = PreTrainedTokenizerFast.from_pretrained(file.parent)
     if type(tokenizer.backend_tokenizer.model).__name__ == "BPE" and tokenizer.bos_token:
         tokenizer.add_bos_token, custom = True, "begins with BOS, as for Llama, Mistral and Gemma"

@@ -30,6 +30,7 @@ _TOKENIZER_FILES = (
         "generation_config.json",
         "special_tokens_map.json",
         "added_tokens.json",
+        "*processor_config.json",
     ),
     *("*vocab*", "merges.txt", "tekken.json", "*.jinja", "chat_template.json"),
     *("*.model", "*.model.v*", "*.spm", "*.tiktoken", "*.codes", "*.py"),

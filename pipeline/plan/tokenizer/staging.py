@@ -7,10 +7,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import xxhash
@@ -18,6 +19,7 @@ import xxhash
 from tokenloom.pipeline.plan.tokenizer import export
 from tokenloom.pipeline.plan.tokenizer.export import ExportReply
 from tokenloom.pipeline.plan.tokenizer.loading import ExportRequest
+from tokenloom.pipeline.plan.tokenizer.processor import missing_packages
 from tokenloom.pipeline.plan.tokenizer.source import (
     SENTENCEPIECE_FILE,
     TokenizerSource,
@@ -31,7 +33,7 @@ from tokenloom.transforms.encoders.staged import StagedTokenizer, cache_folder
 from tokenloom.transforms.storage import Storage
 
 # Raise this when the same request would be staged differently.
-_STAGING_VERSION = 3
+_STAGING_VERSION = 5
 _DESCRIPTION = "staged.json"
 _FILES = "tokenizer"
 
@@ -45,8 +47,12 @@ def stage_tokenizer(
     add_tokens: Sequence[str] = (),
     revision: str | None = None,
     trust_remote_code: bool = False,
+    processor_arguments: Mapping[str, Any] | None = None,
 ) -> StagedTokenizer:
-    """`name` is on the Hub, or is a folder or a file. `chat_template` names a file."""
+    """Saves a tokenizer in the cache as workers will read it, unless it is there.
+
+    `name` is on the Hub, or is a folder or a file. `chat_template` names a file.
+    """
     template = None if chat_template is None else _read_template(chat_template, storage)
     source = find_source(name, storage, revision)
     request = ExportRequest(
@@ -56,8 +62,14 @@ def stage_tokenizer(
         eos_token=eos_token,
         add_tokens=tuple(dict.fromkeys(add_tokens)),
         trust_remote_code=trust_remote_code,
+        processor_arguments=dict(sorted((processor_arguments or {}).items())),
     )
-    versions = (_STAGING_VERSION, version("transformers"), version("tokenizers"))
+    versions = (
+        _STAGING_VERSION,
+        version("transformers"),
+        version("tokenizers"),
+        missing_packages(),
+    )
     key = hashlib.sha256(ascii((source.identity(), request, versions)).encode()).hexdigest()[:32]
     entry = cache_folder("tokenizers") / key
     if not (staged := _cached(entry)):

@@ -1,7 +1,8 @@
 """The process in which Beam's local runner works.
 
-Standard input brings pickles: the number of workers, and then one job after another. It uses the
-FnApiRunner by name, since the DirectRunner would first try to download Prism.
+Standard input brings pickles: functions that load what all workers share, the number of workers,
+and then one job after another. It uses the FnApiRunner by name, since the DirectRunner would first
+try to download Prism.
 """
 
 import gc
@@ -35,7 +36,9 @@ _CONNECTOR_LIBRARIES = (
 
 def main(start_method: str) -> None:
     _import_beam()
-    workers = pickle.load(sys.stdin.buffer)
+    while callable(received := pickle.load(sys.stdin.buffer)):
+        _call_without_threads(received)
+    workers = received
     # Before any thread or socket exists, so that forking is safe.
     pool = _WorkerPool(workers, start_method) if workers > 1 else None
     jobs: queue.Queue[tuple[Job, Sequence[str]]] = queue.Queue()
@@ -50,10 +53,21 @@ def main(start_method: str) -> None:
         announce(Event(finished=True))
 
 
+def _call_without_threads(load: Callable[[], object]) -> None:
+    """Calls `load` with `tokenizers` on one thread. A forked worker would wait for ever for a pool
+    of threads that it does not have."""
+    parallelism, os.environ["TOKENIZERS_PARALLELISM"] = (
+        os.environ["TOKENIZERS_PARALLELISM"],
+        "false",
+    )
+    load()
+    os.environ["TOKENIZERS_PARALLELISM"] = parallelism
+
+
 @cache
 def _import_beam() -> None:
     gc.disable()
-    sys.meta_path.insert(0, _Without("pandas"))
+    sys.meta_path.insert(0, without_pandas := _Without("pandas"))
     sys.meta_path.insert(0, connectors := _Without(*_CONNECTOR_LIBRARIES))
     import apache_beam.runners.portability.fn_api_runner.fn_runner  # noqa: F401
 
@@ -62,6 +76,9 @@ def _import_beam() -> None:
     for step in "read", "tokenize", "write":
         importlib.import_module(f"tokenloom.transforms.beam.{step}")
     importlib.import_module("pyarrow.parquet")
+    # pyarrow looks for pandas once, on its first array, and importing it would slow each worker.
+    importlib.import_module("pyarrow").array([0])
+    sys.meta_path.remove(without_pandas)
 
     # A unit is a great many new objects without cycles, which the collector would scan in vain.
     gc.freeze()
@@ -131,7 +148,7 @@ class _WorkerPool:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self) -> None:
-        """Beam would wait for a dead worker for ever."""
+        """Fails the job when a worker dies, since Beam would wait for it for ever."""
         by_sentinel = {process.sentinel: process for process in self._processes}
         dead = by_sentinel[wait(list(by_sentinel))[0]]
         dead.join()

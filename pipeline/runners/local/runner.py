@@ -77,6 +77,15 @@ class LocalRunner:
             },
         )
 
+    def load_once(self, load: Callable[[], object]) -> None:
+        """Has the engine call `load` before it forks its workers, which then share the result."""
+        self.warm_up()
+        assert self._engine and self._engine.stdin
+        if not self._workers and start_method() == "fork":
+            with contextlib.suppress(BrokenPipeError):
+                pickle.dump(load, self._engine.stdin)
+                self._engine.stdin.flush()
+
     def run(self, job: Job) -> None:
         self.warm_up()
         assert self._engine and self._engine.stdin
@@ -131,7 +140,10 @@ def _empty_graph(pipeline: object, workers: int | None) -> None:
 
 
 def start_method() -> str:
-    """A forked worker has Beam without importing it. On macOS, system libraries make it unsafe."""
+    """How workers are started: "fork" or "spawn".
+
+    A forked worker has Beam without importing it. On macOS, system libraries make it unsafe.
+    """
     default = "spawn" if sys.platform == "darwin" else "fork"
     method = os.environ.get("TOKENLOOM_START_METHOD") or default
     if method not in ("fork", "spawn"):

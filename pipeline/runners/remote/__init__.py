@@ -1,10 +1,13 @@
 """Runs jobs on any runner that Beam's options name."""
 
+import contextlib
 import logging
 import re
 import tempfile
+import threading
 import uuid
 from collections.abc import Sequence
+from concurrent.futures import Future
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, SetupOptions
@@ -20,8 +23,10 @@ from tokenloom.pipeline.runners.remote.target import Target, secret_in
 from tokenloom.pipeline.runners.remote.wheel import write_wheel
 from tokenloom.pipeline.runners.remote.worker_setup import WorkerSetup
 from tokenloom.transforms.core.errors import TokenloomError, UsageError, debugging
-from tokenloom.transforms.core.units import Input
 from tokenloom.transforms.storage import Storage, canonical_url, join
+from tokenloom.transforms.units import Input
+
+_log = logging.getLogger("tokenloom")
 
 
 class RemoteRunner:
@@ -39,7 +44,7 @@ class RemoteRunner:
             self._target.patch_beam()
         self._target.reach_job_server()
         if secret := secret_in(recipe.storage_options, urls):
-            logging.getLogger("tokenloom").warning(
+            _log.warning(
                 f"{secret} travels inside the job's graph, where anyone who can read the job on "
                 f"{self._target.name} can read it. Give the workers a role or environment "
                 "variables instead."
@@ -51,8 +56,9 @@ class RemoteRunner:
     def run(self, job: Job) -> None:
         with quiet_beam(), tempfile.TemporaryDirectory(prefix="tokenloom-") as folder:
             setup = WorkerSetup.of_this_driver(self._target.hub_token_secret)
+            runner = self._target.runner(folder)
             try:
-                pipeline = RemotePipeline(self._options(job, folder), self._scratch, setup)
+                pipeline = RemotePipeline(self._options(job, folder), self._scratch, setup, runner)
             except ValueError as error:
                 raise UsageError(" ".join(str(error).split())) from None
             job.graph(pipeline, None)
@@ -65,9 +71,9 @@ class RemoteRunner:
 
     def diagnose(self) -> str:
         with quiet_beam():
-            self._target.reach_dataflow()
+            found = self._target.diagnose()
         return (
-            f"The options fit {self._target.name}. Only a job shows whether its workers start, "
+            f"{found} Only a job shows whether its workers start, "
             "and may read the input and write the output."
         )
 
@@ -85,23 +91,53 @@ class RemoteRunner:
         return options
 
     def _run_to_the_end(self, pipeline: beam.Pipeline, title: str) -> None:
-        result = pipeline.run()
-        name = pipeline.options.view_as(GoogleCloudOptions).job_name
+        name, engine = pipeline.options.view_as(GoogleCloudOptions).job_name, self._target.name
+        if self._target.flink:
+            self._target.flink.warn_of_waiting(is_submitted=False)
+        submitted: Future[PipelineResult] = Future()
         try:
-            with self._progress.showing(f"{title} on {self._target.name}, as the job {name}"):
-                state = result.wait_until_finish()
+            # In a thread, since an interrupt in the middle would lose the handle of the job.
+            threading.Thread(target=_submit, args=(pipeline, submitted), daemon=True).start()
+            result = submitted.result()
+            with self._progress.showing(f"{title} on {engine}, as the job {name}"):
+                state = _wait_for(result)
         except BaseException:
-            self._cancel(result, name)
+            self._cancel(submitted, name)
             raise
         if state != PipelineState.DONE:
-            raise TokenloomError(f"The job {name} ended in the state {state}. Run it again.")
+            end = "was cancelled" if state == PipelineState.CANCELLED else f"ended as {state}"
+            raise TokenloomError(
+                f"The job {name} {end} on {engine}. Run it again: finished units are reused."
+            )
 
-    def _cancel(self, result: PipelineResult, name: str) -> None:
-        """A job without its driver would cost money and publish nothing."""
+    def _cancel(self, submitted: Future[PipelineResult], name: str) -> None:
+        """Cancels a job that has not ended: without its driver it would publish nothing."""
         try:
-            if not PipelineState.is_terminal(result.state):
-                result.cancel()
-        except Exception:
-            logging.getLogger("tokenloom").warning(
+            if not submitted.done():
+                _log.warning(f"Cancelling the job {name} once it is submitted. Ctrl-C leaves now.")
+            if not submitted.exception():
+                result = submitted.result()
+                if not PipelineState.is_terminal(result.state):
+                    result.cancel()
+        except (Exception, KeyboardInterrupt):
+            _log.warning(
                 f"The job {name} could not be cancelled. Check on {self._target.name} that it ends."
             )
+
+
+def _submit(pipeline: beam.Pipeline, submitted: Future[PipelineResult]) -> None:
+    try:
+        submitted.set_result(pipeline.run())
+    except BaseException as error:
+        submitted.set_exception(error)
+
+
+def _wait_for(result: PipelineResult) -> str:
+    """The state in which a job ends. Beam raises also for a cancelled one, with no cause."""
+    try:
+        return str(result.wait_until_finish())
+    except Exception:
+        with contextlib.suppress(Exception):
+            if result.state == PipelineState.CANCELLED:
+                return str(PipelineState.CANCELLED)
+        raise

@@ -29,8 +29,7 @@ def in_one_line(error: Exception, engine: str) -> str:
         return str(ours[-1])
     if isinstance(error, grpc.RpcError) and isinstance(error, grpc.Call):
         return f"The job server of {engine} failed or went away: {error.details()}"
-    cause = (_ANY_ERROR.findall(text) or [" ".join(text.split()) or type(error).__name__])[-1]
-    cause = redact(cause)[:500].rstrip(".")
+    cause = last_cause(text) or type(error).__name__
     if "No module named 'tokenloom" in cause:
         return (
             f"The workers of {engine} lack this version of tokenloom. "
@@ -39,6 +38,16 @@ def in_one_line(error: Exception, engine: str) -> str:
     if "SDK worker disconnected" in text:
         return f"A worker of {engine} died. Run it again: finished units are reused."
     return f"The job failed on {engine}: {cause}. (TOKENLOOM_DEBUG=1 shows more.)"
+
+
+def last_cause(trace: str) -> str:
+    """The last error that a stack trace names, without secrets.
+
+    >>> last_cause("java.lang.Exception: Failed.\\nCaused by: java.io.IOException: Disk full.")
+    'IOException: Disk full'
+    """
+    cause = (_ANY_ERROR.findall(trace) or [" ".join(trace.split())])[-1]
+    return redact(cause)[:500].rstrip(".")
 
 
 @contextlib.contextmanager

@@ -13,8 +13,10 @@ from tokenloom.pipeline.runners.remote.worker_setup import WorkerSetup
 class RemotePipeline(beam.Pipeline):  # type: ignore[misc]
     """Keeps long lists out of the graph, and gives each of our steps the `WorkerSetup`."""
 
-    def __init__(self, options: PipelineOptions, scratch: JobResults, setup: WorkerSetup) -> None:
-        super().__init__(options=options)
+    def __init__(
+        self, options: PipelineOptions, scratch: JobResults, setup: WorkerSetup, runner: Any = None
+    ) -> None:
+        super().__init__(runner, options)
         self._scratch = scratch
         self._worker_setup = setup
 

@@ -4,17 +4,24 @@ import importlib
 import os
 import re
 import shutil
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import grpc
-import requests
-from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.options.pipeline_options import (
+    FlinkRunnerOptions,
+    PipelineOptions,
+    StandardOptions,
+)
+from apache_beam.runners.portability.job_server import JavaJarJobServer
 from apache_beam.runners.runner import create_runner
 
-from tokenloom.pipeline.options import beam_flags
 from tokenloom.pipeline.options.loading import suggestion
-from tokenloom.pipeline.runners import patches
+from tokenloom.pipeline.runners import beam_flags, patches
+from tokenloom.pipeline.runners.remote.failures import last_cause
+from tokenloom.pipeline.runners.remote.flink_cluster import FlinkCluster
+from tokenloom.pipeline.runners.remote.flink_upload import UploadingFlinkRunner
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.storage import is_local, redact
 from tokenloom.transforms.storage.retries import secrets_in
@@ -24,6 +31,7 @@ _THIS_MACHINE = re.compile(
 )
 _SHARED_DISK = "shared_disk"
 _SECONDS_TO_CONNECT = 30
+_FLINK_RELEASES = FlinkRunnerOptions.PUBLISHED_FLINK_VERSIONS
 _SECRET_VERSION = re.compile("projects/[^/]+/secrets/[^/]+/versions/[^/]+")
 
 
@@ -33,6 +41,8 @@ class Target:
         self._options = beam_flags.parse(flags)
         runner: str = self._options.runner
         self.name = runner.rpartition(".")[2].lower().removesuffix("runner").capitalize()
+        # The cluster at --flink_master, once `reach_job_server` has found it.
+        self.flink: FlinkCluster | None = None
 
     @property
     def has_own_image(self) -> bool:
@@ -55,26 +65,45 @@ class Target:
     def implied_flags(self) -> list[str]:
         # On Prism, Beam's timeout of five minutes for a request also ends the wait for the job.
         flags = [f"--job_server_timeout={365 * 24 * 3600}"]
-        return [*flags, "--flink_submit_uber_jar"] if self._uploads_a_jar_to_flink else flags
+        if self.name in ("Flink", "Spark", "Portable"):
+            # Otherwise Python, with its tokenizer, is started anew for each stage.
+            flags.append("--environment_cache_millis=60000")
+        if self._uploads_a_jar_to_flink:
+            flags.append("--flink_submit_uber_jar")
+        if self.flink and self.flink.release in _FLINK_RELEASES:
+            flags.append(f"--flink_version={self.flink.release}")
+        return flags
+
+    def runner(self, folder: str) -> Any:
+        """The runner object to give Beam.
+
+        None where it is the one that --runner names. `folder` is removed after the job.
+        """
+        if self.flink and self._uploads_a_jar_to_flink:
+            return UploadingFlinkRunner(self.flink, self._flink_jar(self.flink), folder)
+        return None
 
     def patch_beam(self) -> None:
         if self.name == "Dataflow":
             patches.poll_dataflow_patiently()
             return
         patches.leave_signals_to_the_driver()
-        if self._uploads_a_jar_to_flink:
-            patches.mend_flinks_rest_client()
-        elif self._needs_java and self._environment != "LOOPBACK":
+        if self._needs_java and self._environment != "LOOPBACK":
             patches.shield_the_job_server()
 
     def check(self, urls: Iterable[str]) -> None:
-        """`urls` are what the workers will read and write."""
+        """Refuses options that cannot work on this runner.
+
+        `urls` are what the workers will read and write.
+        """
         for mistake in self._mistakes(urls):
             raise UsageError(mistake)
 
     def reach_job_server(self) -> None:
-        if self._uploads_a_jar_to_flink:
-            _reach_flink(self._options.flink_master)
+        if self._names_a_flink_cluster:
+            self.flink = FlinkCluster(self._options.flink_master)
+            for mistake in self._flink_mistakes(self.flink):
+                raise UsageError(mistake)
         if not (endpoint := self._options.job_endpoint) or endpoint == "embed":
             return
         with grpc.insecure_channel(endpoint) as channel:
@@ -85,10 +114,44 @@ class Target:
                     f"No job server answers at {endpoint}. Check --job_endpoint, and that it runs."
                 ) from None
 
-    def reach_dataflow(self) -> None:
+    def diagnose(self) -> str:
+        """Asks the engine what else can be known without a job."""
+        if self.name == "Dataflow":
+            self._reach_dataflow()
+        if not self.flink:
+            return f"The options fit {self.name}."
+        self._flink_jar(self.flink)
+        return self.flink.diagnose()
+
+    def _flink_jar(self, flink: FlinkCluster) -> str:
+        """The path of Beam's job server. One that is not local is downloaded, once."""
+        url = self._options.flink_job_server_jar or JavaJarJobServer.path_to_beam_jar(
+            f":runners:flink:{flink.release}:job-server:shadowJar"
+        )
+        try:
+            path: str = JavaJarJobServer.local_jar(url, self._options.jar_cache_dir)
+            zipfile.ZipFile(path).close()
+        except Exception as error:
+            raise TokenloomError(
+                f"Cannot use {redact(url)} as Beam's job server: {last_cause(str(error))}. "
+                f"Give --flink_job_server_jar a copy of the one for Flink {flink.release}."
+            ) from None
+        return path
+
+    def _flink_mistakes(self, flink: FlinkCluster) -> Iterator[str]:
+        if self._uploads_a_jar_to_flink and not flink.takes_uploads:
+            yield (
+                f"{flink.name} takes no uploads. Set web.submit.enable: true there, or give an "
+                "--artifacts_dir that its TaskManagers also mount."
+            )
+        if flink.release not in _FLINK_RELEASES and not self._options.flink_job_server_jar:
+            yield (
+                f"{flink.name} is release {flink.release}, and this Beam has a job server only for "
+                f"{', '.join(_FLINK_RELEASES)}. Use one of those, or give --flink_job_server_jar."
+            )
+
+    def _reach_dataflow(self) -> None:
         """Lists a page of the project's jobs, which takes credentials and the enabled API."""
-        if self.name != "Dataflow":
-            return
         try:
             patches.list_dataflow_jobs(PipelineOptions(self._flags))
         except Exception as error:
@@ -113,6 +176,8 @@ class Target:
             yield "PortableRunner needs --job_endpoint HOST:PORT, the address of its job server."
         if self.name == "Dataflow":
             yield from self._dataflow_mistakes()
+        if (jar := options.flink_job_server_jar) and is_local(jar) and not os.path.isfile(jar):
+            yield f"--flink_job_server_jar names {jar}, which is no file. Give its path or URL."
         if self.hub_token_secret and not _SECRET_VERSION.fullmatch(self.hub_token_secret):
             yield "--hub_token_secret must have the form projects/ID/secrets/NAME/versions/latest."
         if not self._workers_share_our_disk() and (path := next(filter(is_local, urls), None)):
@@ -129,15 +194,20 @@ class Target:
             )
 
     @property
+    def _names_a_flink_cluster(self) -> bool:
+        options = self._options
+        is_elsewhere = options.job_endpoint or options.flink_master.startswith("[")
+        return self.name == "Flink" and not is_elsewhere
+
+    @property
     def _uploads_a_jar_to_flink(self) -> bool:
-        """A job server would keep the job's files on this machine, out of the cluster's reach.
+        """Whether the job goes to Flink as a jar. A job server would keep the job's files on this
+        machine, out of the cluster's reach.
 
         So without a shared --artifacts_dir they go into a jar, which also needs no Java here.
         """
-        options = self._options
-        if self.name != "Flink" or options.job_endpoint or options.flink_master.startswith("["):
-            return False
-        return bool(options.flink_submit_uber_jar or not options.artifacts_dir)
+        wanted = self._options.flink_submit_uber_jar or not self._options.artifacts_dir
+        return self._names_a_flink_cluster and bool(wanted)
 
     @property
     def _needs_java(self) -> bool:
@@ -205,16 +275,6 @@ class Target:
         if self.name not in in_process:
             return None
         return "LOOPBACK" if in_process[self.name] else "DOCKER"
-
-
-def _reach_flink(master: str) -> None:
-    url = master if "://" in master else f"http://{master}"
-    try:
-        requests.get(f"{url}/v1/config", timeout=_SECONDS_TO_CONNECT).json()["flink-version"]
-    except (requests.RequestException, KeyError, TypeError):
-        raise TokenloomError(
-            f"No Flink answers at {redact(url)}. Give --flink_master the address of its REST API."
-        ) from None
 
 
 # gcsfs takes these as its `token`. They say where to look for credentials, and are none.

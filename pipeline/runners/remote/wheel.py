@@ -15,11 +15,12 @@ import zipfile
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 # The extras that workers need, and the requirements that they do not.
-_WORKER_EXTRAS = ("", "near-dedup", "s3")
-_DRIVER_ONLY = ("apache-beam", "rich", "transformers")
+_WORKER_EXTRAS = ("images", "near-dedup", "s3")
+_DRIVER_ONLY = ("apache-beam", "num2words", "rich", "torch", "torchvision", "transformers")
 # An editable install maps these from other folders.
 _SUBPACKAGES = ("launch", "pipeline", "transforms")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: tokenloom\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -29,7 +30,7 @@ def write_wheel(folder: str, with_requirements: bool) -> str:
     version = installed_version("tokenloom") or "0"
     metadata = ["Metadata-Version: 2.1", "Name: tokenloom", f"Version: {version}"]
     if with_requirements:
-        metadata += [f"Requires-Dist: {name}=={it}" for name, it in worker_libraries().items()]
+        metadata += [f"Requires-Dist: {it}" for it in worker_requirements().values()]
 
     info = f"tokenloom-{version}.dist-info"
     files = package_files()
@@ -43,16 +44,23 @@ def write_wheel(folder: str, with_requirements: bool) -> str:
     return path
 
 
-def worker_libraries() -> dict[str, str]:
-    """The installed version of each library that setup.py names and workers use."""
-    installed = importlib.metadata.distributions(name="tokenloom")
-    names = {
-        canonicalize_name(it.name)
-        for it in (Requirement(line) for each in installed for line in each.requires or [])
-        if not it.marker or any(it.marker.evaluate({"extra": extra}) for extra in _WORKER_EXTRAS)
-    }
-    used = sorted(names.difference(_DRIVER_ONLY))
-    return {name: version for name in used if (version := installed_version(name))}
+def worker_requirements() -> dict[str, Requirement]:
+    """What setup.py asks for and workers use, by name, pinned where the driver has it.
+
+    A marker of the platform stays, for the worker to evaluate: the driver's may be another.
+    """
+    found = {}
+    for each in importlib.metadata.distributions(name="tokenloom"):
+        for it in map(Requirement, each.requires or []):
+            name, version = canonicalize_name(it.name), installed_version(it.name)
+            if it.marker and "extra" in str(it.marker):
+                if not (version and any(it.marker.evaluate({"extra": e}) for e in _WORKER_EXTRAS)):
+                    continue
+                it.marker = None
+            if version:
+                it.specifier = SpecifierSet(f"=={version}")
+            found[str(name)] = it
+    return {name: found[name] for name in sorted(found) if name not in _DRIVER_ONLY}
 
 
 def package_files() -> dict[str, bytes]:

@@ -11,29 +11,33 @@ from typing import Any
 from tokenloom.pipeline.runners.remote.wheel import (
     installed_version,
     package_files,
-    worker_libraries,
+    worker_requirements,
 )
 from tokenloom.transforms.core.errors import TokenloomError
 
 # These move bytes or serve the driver, so another version cannot change a row.
-_MAY_DIFFER = {"filelock", "fsspec", "gcsfs", "huggingface-hub", "packaging", "pyyaml", "requests"}
-_MAY_DIFFER |= {"s3fs", "stamina", "tenacity"}
+_MAY_DIFFER = {"aiohttp", "fsspec", "gcsfs", "huggingface-hub", "requests", "s3fs", "tenacity"}
+_MAY_DIFFER |= {"packaging", "pyyaml", "sentencepiece"}
 _THIS_PROCESS = uuid.uuid4().hex
 
 
 @dataclass(frozen=True)
 class WorkerSetup:
-    """It travels inside each step and runs when unpickled, which every engine and worker does."""
+    """Prepares a remote worker, and checks its versions against the driver's.
 
-    versions: tuple[tuple[str, str | None], ...]
+    It travels inside each step and runs when unpickled, which every engine and worker does.
+    """
+
+    versions: tuple[tuple[str, str], ...]
     hub_token_secret: str | None
     driver: str = _THIS_PROCESS
 
     @classmethod
     def of_this_driver(cls, hub_token_secret: str | None) -> "WorkerSetup":
-        libraries = sorted(worker_libraries().keys() - _MAY_DIFFER)
+        libraries = sorted(worker_requirements().keys() - _MAY_DIFFER)
         names = ("Python", "tokenloom", "apache-beam", *libraries)
-        return cls(tuple((name, _version_of(name)) for name in names), hub_token_secret)
+        versions = tuple((name, version) for name in names if (version := _version_of(name)))
+        return cls(versions, hub_token_secret)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -1,21 +1,25 @@
 """The notes and warnings of the postprocess stage."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from tokenloom.pipeline.plan.plan import Plan
-from tokenloom.pipeline.report.terminal import counted
 from tokenloom.pipeline.stages.postprocess.results import SelectedUnits
+from tokenloom.pipeline.terminal import counted, listed
 from tokenloom.transforms.core.notices import Notice, note, warning
-from tokenloom.transforms.core.units import TRAIN, locate
-from tokenloom.transforms.postprocess.selection import Portion
 from tokenloom.transforms.postprocess.settings import StoredUnit
 from tokenloom.transforms.postprocess.sidecars.carry import Carried
 from tokenloom.transforms.postprocess.split import VALIDATION, SharedPrompts
+from tokenloom.transforms.storage.store import shown
+from tokenloom.transforms.units import TRAIN, locate
 
+_FEW_ITEMS, _MANY_FOR_ONE_ITEM = 5, 5
 _SHARE_TOLERANCE = 0.01
+# Beyond about four epochs, repeated data teaches little and is learned by heart.
+_MOST_QUIET_REPEATS = 4
 
 
-def notices_of_rows(selected: SelectedUnits, carried: Sequence[Carried]) -> Iterator[Notice]:
+def notices_of_selection(selected: SelectedUnits, carried: Sequence[Carried]) -> Iterator[Notice]:
     if selected.settings.pack_to:
         yield note(
             "packed_attention",
@@ -24,6 +28,8 @@ def notices_of_rows(selected: SelectedUnits, carried: Sequence[Carried]) -> Iter
         )
     yield from _missed_shares(selected)
     yield from _repeats(selected)
+    if selected.plan.evaluation.files:
+        yield from _decontamination(selected)
     for each in carried:
         if each.column != each.field:
             yield note(
@@ -33,7 +39,7 @@ def notices_of_rows(selected: SelectedUnits, carried: Sequence[Carried]) -> Iter
 
 
 def notices_of_splits(plan: Plan, written: Collection[str]) -> Iterator[Notice]:
-    """`written` are the splits that have rows."""
+    """Notices about splits that got no rows. `written` are the splits that have rows."""
     if not written:
         return
     fraction = plan.recipe.validation_fraction
@@ -73,13 +79,43 @@ def shared_prompts_warning(shared: SharedPrompts, units: Sequence[StoredUnit]) -
     )
 
 
+def _decontamination(selected: SelectedUnits) -> Iterator[Notice]:
+    """A note with the count for each evaluation file, and a warning if a few items make most."""
+    names = [shown(file.url) for file in selected.plan.evaluation.files]
+    counts = selected.contaminated()
+    by_file = Counter(dict.fromkeys(range(len(names)), 0))
+    by_item: Counter[tuple[int, int]] = Counter()
+    for (file, line, _), count in counts.items():
+        by_file[file] += count
+        by_item[file, line] += count
+    total = counts.total()
+    each = listed((f"{count:,} for {names[file]}" for file, count in by_file.most_common()), 12)
+    yield note("decontaminated", f"--decontaminate left out {counted(total, 'record')}: {each}.")
+    few = {item: n for item, n in by_item.most_common(_FEW_ITEMS) if n >= _MANY_FOR_ONE_ITEM}
+    if 2 * sum(few.values()) > total:
+        places = "; ".join(f"{names[file]}, line {line} ({n:,})" for (file, line), n in few.items())
+        sources = sorted({name for file, line, name in counts if name and (file, line) in few})
+        whose = f" They are in the source{'s' * (len(sources) > 1)} {listed(sources)}."
+        yield warning(
+            "few_items_remove_most",
+            f"{sum(few.values()):,} of the {total:,} contaminated records match just "
+            f"{counted(len(few), 'evaluation item')}: {places}.{whose if sources else ''} If that "
+            "is a common phrase and no leak, remove those items or raise decontaminate_ngram.",
+        )
+
+
 def _missed_shares(selected: SelectedUnits) -> Iterator[Notice]:
-    cause = (
-        "--limit samples the mix and repeats no record."
-        if selected.settings.limit
-        else "records are taken whole. A larger mix_total comes closer."
-    )
     for name, (asked, achieved) in selected.shares().items():
+        source = selected.plan.recipe.sources[name]
+        if selected.settings.limit:
+            cause = "--limit samples the mix and repeats no record."
+        elif source.repeat:
+            # It gave all that was asked of it, whatever the others did.
+            continue
+        elif source.budget is not None:
+            cause = "records are taken whole, and never beyond a budget."
+        else:
+            cause = "records are taken whole. A larger mix_total comes closer."
         if abs(asked - achieved) > _SHARE_TOLERANCE:
             yield note(
                 "mix_share_missed",
@@ -89,26 +125,29 @@ def _missed_shares(selected: SelectedUnits) -> Iterator[Notice]:
 
 
 def _repeats(selected: SelectedUnits) -> Iterator[Notice]:
-    """A weight asks for repeats. A budget or a total is easily taken for a cap, so it warns."""
-    if not (mix := selected.settings.mix):
-        return
-    most: dict[str | None, int] = {}
-    for unit, selection in selected.units:
-        if unit.split == TRAIN and selection.extents[Portion.EVERY_PASS].rows:
-            times = selection.passes + bool(selection.extents[Portion.REMAINDER].rows)
-            most[unit.source] = max(most.get(unit.source, 0), times)
-    for name, times in most.items():
-        if times < 2:
+    """A note for a few repeats by weight, and a warning for more.
+
+    A budget or a total is easily taken for a cap, so there any repeat is a warning. A user who
+    gives `repeat` or the gate `max_repeats` has said what is fine.
+    """
+    mix, recipe = selected.settings.mix, selected.plan.recipe
+    for name, times in selected.repeats.items():
+        if not mix or times < 2 or (source := mix.sources[name]).repeat:
             continue
-        source, target = mix.sources[name], selected.quotas[name].target
         subject = "The input" if name is None else f"The source {name}"
         fact = (
-            f"{subject} is too small for {target:,} {mix.by.replace('_', ' ')}, so its records "
-            f"are used up to {times:,} times each."
+            f"{subject} is too small for {selected.quotas[name].target:,} "
+            f"{mix.by.replace('_', ' ')}, so its records are used up to {times:,} times each."
         )
+        is_allowed = recipe.max_repeats_of(name) is not None
+        if is_allowed or (source.weight is not None and times <= _MOST_QUIET_REPEATS):
+            yield note("records_repeated", fact)
+            continue
         if source.weight is not None:
-            yield note("records_repeated", f"{fact} A lower weight or mix_total repeats less.")
+            remedy = "The model may learn them by heart. Lower its weight or mix_total"
         else:
             option = "mix_total" if source.budget is None else "its budget"
-            remedy = f"Lower {option}, or use --limit, which never repeats a record."
-            yield warning("records_repeated", f"{fact} {remedy}")
+            remedy = f"Lower {option}, or use --limit, which never repeats a record"
+        yield warning(
+            "records_repeated", f"{fact} {remedy}. To allow it, set the gate max_repeats."
+        )

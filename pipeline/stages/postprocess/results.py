@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tokenloom.pipeline.output.draft import DraftShard, source_names, stats_of
 from tokenloom.pipeline.output.manifest import OutputStats, SourceStats
@@ -12,13 +13,15 @@ from tokenloom.pipeline.stages.tokenize import TokenizedUnits
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.core.rejects import Reason, Reject
 from tokenloom.transforms.core.statistics import Counts, Statistics
-from tokenloom.transforms.core.units import TRAIN, locate
-from tokenloom.transforms.postprocess.drops import REASONS
+from tokenloom.transforms.core.unread import is_within
+from tokenloom.transforms.postprocess.decontaminate import EQUAL_PROMPT
+from tokenloom.transforms.postprocess.drops import REASONS, Sampling
 from tokenloom.transforms.postprocess.exchange.tables import read_table
 from tokenloom.transforms.postprocess.mix import Quota
 from tokenloom.transforms.postprocess.selection import DROPS, Selection
 from tokenloom.transforms.postprocess.settings import PostprocessSettings, StoredUnit
 from tokenloom.transforms.storage import redact
+from tokenloom.transforms.units import TRAIN, locate
 
 _DROPS_AT_A_TIME = 10_000
 
@@ -34,18 +37,41 @@ class SelectedUnits:
     units: Sequence[tuple[StoredUnit, Selection]]
     # Empty without a mix.
     quotas: dict[str | None, Quota]
-    # Of the selected rows.
-    statistics: Statistics
+    # Of the selected rows, by source.
+    of_rows: dict[str | None, Statistics]
 
-    def stats(self, shards: list[DraftShard]) -> OutputStats:
+    @cached_property
+    def by_source(self) -> dict[str | None, Statistics]:
+        """The statistics of the selected rows, with the rejects and counters of both stages."""
+        totals = {}
+        for name, before in self.tokenized.by_source.items():
+            carried = self.settings.carry[name]
+            unused = {it for it in before.unused_fields if not is_within(it, carried)}
+            rejects = Statistics(
+                counts=_rejects_of(before.counts),
+                counters=before.counters,
+                unread=before.unread,
+                unused_fields=unused,
+            )
+            totals[name] = Statistics.total([rejects, self.of_rows.get(name, Statistics())])
+        return totals
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        return Statistics.total(self.by_source.values())
+
+    @cached_property
+    def repeats(self) -> dict[str | None, int]:
+        """By source: how often its most used record is used for training."""
+        most: dict[str | None, int] = {}
+        for unit, selection in self.units:
+            if unit.split == TRAIN:
+                most[unit.source] = max(most.get(unit.source, 0), selection.repeats)
+        return most
+
+    def stats(self, shards: Sequence[DraftShard]) -> OutputStats:
         before = self.tokenized.statistics
-        total = Statistics(counts=_rejects_of(before.counts), counters=before.counters)
-        total.add(self.statistics)
-        carried = tuple(field + mark for field in self.plan.recipe.carry for mark in ".[")
-        total.unused_fields = {
-            it for it in before.unused_fields if not f"{it}.".startswith(carried)
-        }
-        stats = stats_of(total, self.plan.rules, shards, self._sources())
+        stats = stats_of(self.statistics, self.plan.rules, shards, self._sources())
         written = sum(stats.splits.values())
         is_whole = self.settings.pack_to or written == stats.rows_written
         if not is_whole or stats.records_read != before.counts.records_read:
@@ -56,7 +82,7 @@ class SelectedUnits:
         return stats
 
     def rejects(self) -> Iterator[Reject]:
-        """Those of both stages, in input order."""
+        """The rejects of both stages, in input order."""
         selected = iter(self.units)
         for unit in self.tokenized.units:
             earlier = replace(self.tokenized, units=[unit]).rejects()
@@ -84,10 +110,26 @@ class SelectedUnits:
             source = sources.setdefault(names[unit.input.position], SourceStats())
             source.add(_rejects_of(unit.result.counts))
             if unit.shard_url:
-                source.add(next(selected)[1].counts)
+                selection = next(selected)[1]
+                source.add(selection.counts)
+                if self.quotas and unit.input.split == TRAIN:
+                    source.repeats = max(source.repeats or 0, selection.repeats)
         for name, (asked, achieved) in self.shares().items():
             sources[name].asked_share, sources[name].achieved_share = asked, achieved
+            sources[name].available = self.quotas[name].available
         return sources
+
+    def contaminated(self) -> Counter[tuple[int, int, str | None]]:
+        """How many records were left out, by evaluation file, its line, and their source."""
+        counts: Counter[tuple[int, int, str | None]] = Counter()
+        for unit, selection in self.units:
+            if selection.counts.rejected.get(Reason.CONTAMINATED):
+                drops = read_table(self.settings.storage, self.settings.url(DROPS, unit.number))
+                columns = drops.select(["reason", "match", "match_line"]).to_pydict().values()
+                for code, file, line in zip(*columns, strict=True):
+                    if REASONS[code] is Reason.CONTAMINATED:
+                        counts[file, line, unit.source] += 1
+        return counts
 
     def _dropped(self, unit: StoredUnit, selection: Selection) -> Iterator[Reject]:
         if not selection.counts.rejected:
@@ -98,11 +140,14 @@ class SelectedUnits:
             for line, code, *match in zip(*batch.to_pydict().values(), strict=True):
                 reason = REASONS[code]
                 file, line = locate(unit.files, line)
-                yield Reject(line, reason, self._detail(unit, reason, *match), file)
+                yield Reject(line, reason, self._detail(unit, reason, *match), file, unit.source)
 
     def _detail(self, unit: StoredUnit, reason: Reason, match: int, line: int, measure: int) -> str:
-        """The last three are columns of a table of drops."""
-        if reason is Reason.SAMPLED_OUT and measure:
+        """The sentence of a reject, from its `match`, `line` and `measure` in a table of drops."""
+        if reason is Reason.SAMPLED_OUT and measure == Sampling.SOURCE_LIMIT:
+            most = self.settings.source_limits[unit.source]
+            return f"The limit of {unit.source} is {most:,}, and the seed chose other records."
+        if reason is Reason.SAMPLED_OUT and measure == Sampling.LIMIT:
             return f"The limit is {self.settings.limit:,}, and the seed chose other records."
         if reason is Reason.SAMPLED_OUT:
             source = "the input" if unit.source is None else f"the source {unit.source}"
@@ -112,6 +157,7 @@ class SelectedUnits:
             shared = (
                 "holds the whole question of" if whole else f"shares {measure} words in a row with"
             )
+            shared = "has the same prompt as" if measure == EQUAL_PROMPT else shared
             return f"It {shared} {redact(self.plan.evaluation.files[match].url)}, line {line}."
         likeness = "the same as" if reason is Reason.DUPLICATE else f"about {measure}% like"
         file, line = locate(self.units[match][0].files, line)

@@ -13,8 +13,7 @@ import pytest
 import tokenloom
 from tests.models import GPT2
 from tests.pipeline.running import COMMAND, ROOT, command, contents, rows_by_glob, sums, write_jsonl
-from tokenloom.pipeline.cli import main
-from tokenloom.pipeline.cli.arguments import build_parsers
+from tokenloom.pipeline.cli import _parse, main
 
 
 @pytest.fixture
@@ -171,5 +170,5 @@ def test_help_begins_with_what_most_runs_need_and_its_examples_parse(capsys):
     flags = re.findall(r"^  (--[a-z-]+)", options, re.MULTILINE)
     assert flags[:5] == ["--tokenizer", "--output", "--max-length", "--task", "--column"]
     for example in examples.replace("\\\n", "").splitlines():
-        arguments = build_parsers()[0].parse_args(shlex.split(example)[1:])
+        arguments = _parse(shlex.split(example)[1:])
         assert arguments.recipe or (arguments.inputs and arguments.tokenizer and arguments.output)

@@ -30,12 +30,12 @@ def test_the_summary_says_what_was_made_and_what_was_decided(cli, tmp_path):
         r"^Wrote \d+ rows to ",
         r"Rows +\d+: \d+ train, \d+ validation",
         r"Packing +\d+ examples fill [\d.]+% of the rows",
-        r"Mix +sums 7\d\.\d%.*, chats 2\d\.\d%.*, by rows",
+        r"\nsums +20 +20 +0% +2 +7\d\.\d%.*\nchats +20 .* 2\d\.\d%.*\nShares are of rows",
         r"Unused fields +id",
         r"Note +The tokenizer has no chat template",
         r"Note +The tokenizer has no pad token",
         r"Warning +The max length 2,048 is past the model's 1,024",
-        r"Warning +The chat template is applied twice",
+        r"Warning +In the source chats: The chat template is applied twice",
         r"Report +.*out/report.html",
     ):
         assert re.search(expected, out), out

@@ -9,9 +9,9 @@ import pytest
 
 import tokenloom
 from tests.models import GPT2
-from tests.pipeline.running import ROOT, sums, write_jsonl
+from tests.pipeline.running import ROOT, rows_by_manifest, sums, write_jsonl
 from tokenloom.pipeline.operate import diff
-from tokenloom.pipeline.operate.trace import trace
+from tokenloom.pipeline.operate.trace import trace, trace_line
 from tokenloom.pipeline.output.folder import Output
 
 RELEASED = ROOT / "tests/fixtures/format-1"
@@ -53,12 +53,17 @@ def inputs(tmp_path_factory):
 def test_every_row_is_traced_to_the_lines_that_hold_its_text(inputs, tmp_path, gpt2, is_stirred):
     sources = {name: {"inputs": str(inputs / name), "weight": 1} for name in ("large", "small")}
     output = run(tmp_path, sources=sources, **STIRRED) if is_stirred else run(tmp_path, inputs)
-    seen = Counter()
+    seen, rows = Counter(), {}
     for split in ["train", "validation"][: 1 + is_stirred]:
         for row, texts in enumerate(texts_by_row(output, split, gpt2)):
             places = trace(output, row, split).records
             assert [text_at(place.file, place.line) for place in places] == texts
             seen.update(places)
+            for place in set(places):
+                rows.setdefault(place, []).append((split, row))
+    for place in sorted(rows, key=str)[::7]:
+        found = trace_line(output, place.file, place.line).rows
+        assert [(it.split, it.row) for it in found] == rows[place]
     assert len(seen) > 150
     assert (max(seen.values()) > 1) == is_stirred
 
@@ -133,3 +138,70 @@ def test_outputs_of_the_first_release_are_compared_by_tokens_and_cannot_be_trace
     assert "by their tokens" in found["notes"][0]
     status, said = cli("trace", RELEASED / "parquet", "--row", 0)
     assert (status, "has no origins/ folder" in said) == (1, True)
+
+
+@pytest.mark.parametrize("options", [{}, {"pack": True, "max_length": 40, "format": "arrow"}])
+def test_diff_sees_a_change_in_a_carried_field(cli, tmp_path, options):
+    for name, truths, carry in [
+        ("first", [0, 2, 4], ["labels", "prompt"]),
+        ("second", [0, "two", 4], ["labels"]),
+    ]:
+        records = [it | {"labels": truth} for it, truth in zip(sums(3), truths, strict=True)]
+        run(tmp_path / name, write_jsonl(tmp_path / "in.jsonl", records), carry=carry, **options)
+    found = cli("diff", tmp_path / "first", tmp_path / "second", "--json")[1]
+    assert (found["added"], found["removed"], found["unchanged"]) == (1, 1, 2)
+    [added], [removed] = found["examples"].values()
+    assert (added["line"], added["carried"]) == (2, {"labels": "two"})
+    assert removed["carried"] == {"labels": "2"}
+
+
+def test_diff_counts_by_file_and_shows_the_file_that_changed(cli, tmp_path):
+    """A source shrinks, so the mix takes other records of the one before it."""
+    steady, nightly = write_jsonl(tmp_path / "steady.jsonl", sums(100)), tmp_path / "nightly.jsonl"
+    sources = {it.stem: {"inputs": it, "weight": 1} for it in (steady, nightly)}
+    kept = []
+    for name, records in ("first", sums(60, start=200)), ("second", sums(8, start=255)):
+        write_jsonl(nightly, records)
+        output = run(tmp_path / name, sources=sources, mix_by="rows", provenance=True)
+        rows = rows_by_manifest(Path(output.folder))
+        kept.append({it["line"] for it in rows if it["source"] == "steady"})
+    found = cli("diff", tmp_path / "first", tmp_path / "second", "--examples", 7, "--json")[1]
+    assert found["files"] == {
+        str(nightly): {"added": 3, "removed": 55},
+        str(steady): {"added": len(kept[1] - kept[0]), "removed": len(kept[0] - kept[1])},
+    }
+    shown = {
+        name: [(it["file"], it["line"]) for it in its] for name, its in found["examples"].items()
+    }
+    assert shown == {
+        "added": [(str(nightly), line) for line in (6, 7, 8)],
+        "removed": [(str(nightly), line) for line in range(1, 8)],
+    }
+    said = cli("diff", tmp_path / "first", tmp_path / "second")[1]
+    assert f"{nightly}: 3 added, 55 removed" in said
+    assert f"The records of {steady} did not change" in said
+
+
+def test_a_line_without_a_row_gives_its_reason(cli, inputs, tmp_path):
+    run(tmp_path, inputs, where="prompt != '1003 + 1003 ='")
+    for file, line, reason in ("a.jsonl", 10, "invalid_json"), ("small/03.jsonl", 1, "filtered"):
+        found = cli("trace", tmp_path, "--file", file, "--line", line, "--json")[1]
+        assert (found["rows"], found["reason"]) == ([], reason)
+    assert "train row 1" in cli("trace", tmp_path, "--file", "a.jsonl", "--line", 3)[1]
+    for arguments, words in [
+        (["--file", "a.jsonl", "--line", 2], "No record began on line 2"),
+        (["--file", "b.jsonl", "--line", 1], "large/a.jsonl"),
+        (["--file", "a.jsonl"], "--file FILE and --line N"),
+    ]:
+        status, said = cli("trace", tmp_path, *arguments)
+        assert (status, words in said) == (2, True)
+
+
+def test_outputs_with_other_record_hashes_are_still_counted_by_file(inputs, tmp_path, monkeypatch):
+    first = run(tmp_path / "first", [inputs / "large", inputs / "small/03.jsonl"])
+    monkeypatch.setattr("tokenloom.pipeline.stages.tokenize.LOGIC_VERSION", 0)
+    found = diff.diff(first, run(tmp_path / "second", inputs / "small", shuffle=True))
+    assert "by their tokens" in found.notes[0]
+    added = {f"{inputs}/small/{number:02}.jsonl": (1, 0) for number in range(55) if number != 3}
+    by_file = {name: (it.added, it.removed) for name, it in found.files.items()}
+    assert by_file == {f"{inputs}/large/a.jsonl": (0, 199), **added}

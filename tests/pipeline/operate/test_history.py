@@ -13,6 +13,7 @@ from tests.pipeline.output.kills import moments_of, replace_folder
 from tests.pipeline.running import ROOT, contents, current, rows_by_manifest, sums, write_jsonl
 from tokenloom.pipeline.output import lock
 from tokenloom.transforms.storage import Storage
+from tokenloom.transforms.storage.stores.local import LocalStore
 
 
 def refresh(out, count, **options):
@@ -137,7 +138,6 @@ def test_a_command_waits_for_no_run_and_disturbs_none(cli, out, line):
 
 
 def test_a_kill_at_any_point_leaves_whole_versions_and_can_be_made_good(cli, out, line):
-    line = (*line, *[names(out)[1]] * (line[0] == "rollback"))
     with moments_of(out) as moments:
         assert cli(*line)[0] == 0
     after = contents(out)
@@ -171,8 +171,27 @@ def test_whichever_call_fails_the_status_is_true(cli, out, line, three_nights, m
         if status:
             assert "Input/output error" in said
         # A purge that has begun to remove cannot go back, but the current version stays.
-        wanted = (before, after) if status and line[0] == "purge" else [before if status else after]
-        assert contents(out) in wanted
+        if status and line[0] == "purge":
+            assert len(rows_by_manifest(out)) == 3
+            assert cli(*line)[0] == 0
+            status = 0
+        assert contents(out) == (before if status else after)
         if next(calls) <= failing:
             break
     assert failing > 5
+
+
+@pytest.mark.parametrize("frees_room", [True, False])
+def test_purge_works_on_a_full_disk(cli, out, monkeypatch, frees_room):
+    newest, create = names(out)[-1], LocalStore.create
+
+    def create_if_room(store, url):
+        if len(names(out)) > 1 or not frees_room:
+            raise OSError(errno.ENOSPC, "No space left on device", url)
+        return create(store, url)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalStore, "create", create_if_room)
+        assert cli("purge", out)[0] == 0
+    assert names(out) == [newest]
+    assert not refresh(out, 3).changed

@@ -123,3 +123,19 @@ def test_versions_of_the_first_release_are_listed_rolled_back_and_purged(cli, tm
     assert cli("purge", tmp_path)[0] == 0
     assert [path.name for path in tmp_path.glob("2*")] == [names[1]]
     assert cli("verify", tmp_path)[0] == 0
+
+
+@pytest.mark.parametrize("erasure", [{"exclude": "user == 7"}, {"where": "user != 7"}])
+def test_no_failure_of_a_map_function_quotes_an_erased_record(cli, tmp_path, gpt2, erasure):
+    def checked(record):
+        if "I am" in record["prompt"]:
+            raise ValueError(f"not a sum: {record['prompt']}")
+        return record
+
+    source, out = write_jsonl(tmp_path / "in.jsonl", [THEIRS[0], *OTHERS]), tmp_path / "out"
+    options = {"tokenizer": GPT2, "encoder": "reference", "map": checked}
+    tokenloom.refresh(inputs=source, output=out, **options)
+    assert len(traces(out, gpt2)) == 3
+    tokenloom.refresh(inputs=source, output=out, **options, **erasure)
+    assert cli("purge", out)[0] == 0
+    assert traces(out, gpt2) == set()

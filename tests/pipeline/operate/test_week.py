@@ -104,7 +104,7 @@ def live_the_week(nightly, fresh, gpt2):
 
     refusal = nightly.refresh(CUT_SHORT)["error"]
     assert "max_rows_change" in refusal
-    assert f"{nightly.input} (records 110 to 40)" in refusal
+    assert f"{nightly.input} (records read 110 to 40)" in refusal
     assert f"Removed: 70 records, from {nightly.input}, line 41." in refusal
     assert_latest_is(EDITED)
 

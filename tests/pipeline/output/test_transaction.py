@@ -110,9 +110,9 @@ def test_work_that_a_power_cut_emptied_is_done_again(publish, tmp_path, gpt2):
 
 
 def test_a_run_lists_its_output_once_before_the_work_and_once_after(publish, tmp_path, monkeypatch):
-    listed, files_under = [], Storage.files_under
+    listed, files_under = [], Storage.each_file_under
     monkeypatch.setattr(
-        Storage, "files_under", lambda *given: listed.append(given[1]) or files_under(*given)
+        Storage, "each_file_under", lambda *given: listed.append(given[1]) or files_under(*given)
     )
     publish(OLD)
     assert listed.count(str(tmp_path / "out")) == 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import datasets
 import pytest
@@ -11,6 +12,7 @@ from tests.corpus import write_files
 from tests.models import GPT2
 from tests.transforms.storage.hub import DATASET, Hub
 from tokenloom.pipeline.options.recipe import Recipe, Source
+from tokenloom.pipeline.plan.evaluation import EvaluationSet
 from tokenloom.pipeline.plan.inputs import class_names, list_recipe_inputs
 from tokenloom.transforms.core.choices import Role
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
@@ -120,7 +122,7 @@ SHARDS = [f"data/{split}-0000{n}-of-00002.jsonl" for split in ("test_a", "train_
         (repository(CARD_FILES, CARD.replace("test", "../x")), {}, "README.md cannot be read"),
         (repository(CARD_FILES, "---\nconfigs: [\n---\n"), {}, "README.md cannot be read"),
         (repository(["chats.py", "all.zip"]), {}, "no data file.*refs/convert/parquet"),
-        (repository(SHARDS), {}, r"--split 'train=hf://datasets/acme/chats/data/train_a-0000\*'"),
+        (repository(SHARDS), {}, "--from-split train_a"),
         (repository(SHARDS), {"inputs": (f"{DATASET}@v9",)}, "no dataset .*@v9"),
         (repository(SHARDS), {"inputs": (f"{DATASET}/data",), "subset": "x"}, "whole dataset"),
     ],
@@ -199,3 +201,95 @@ def test_files_that_number_their_classes_differently_are_refused(tmp_path, other
     labelled(other).to_parquet(tmp_path / "b.parquet")
     with pytest.raises(TokenloomError, match=message):
         names_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        repository(CARD_FILES, CARD)
+        | {".huggingface.yaml": b"configs: [{config_name: default, data_files: deep/a.jsonl}]"},
+        repository(CARD_FILES, CARD) | {".huggingface.yaml": b"license: mit"},
+        repository(["metadata.jsonl", "data.csv"]),
+        repository(["a/metadata.csv", "b/metadata.csv", "data.txt"]),
+    ],
+)
+def test_a_yaml_file_and_metadata_count_as_they_do_for_datasets(tmp_path, files):
+    assert from_hub(files) == as_datasets_chooses(tmp_path, files)
+
+
+SHARDS = {
+    name: f"data/{name}-00000-of-00001.jsonl" for name in ("train_gen", "train_sft", "test_sft")
+}
+
+
+def test_each_hint_for_a_dataset_with_no_train_split_leads_to_its_files():
+    files, chosen = repository(SHARDS.values()), [("train", SHARDS["train_sft"])]
+    with pytest.raises(UsageError, match=r"--from-split train_sft$"):
+        from_hub(files)
+    assert from_hub(files, from_split="train_sft") == chosen
+    with pytest.raises(UsageError, match=r"source chat.*split: train_sft$"):
+        from_hub(files, inputs=(), sources={"chat": Source((DATASET,))})
+    sources = {"chat": Source((DATASET,), split="train_sft")}
+    assert from_hub(files, inputs=(), sources=sources) == chosen
+    with pytest.raises(UsageError, match=f"--split test_sft={DATASET}$"):
+        from_hub(files, from_split="train_sft", splits={"test": (DATASET,)})
+    found = from_hub(files, from_split="train_sft", splits={"test_sft": (DATASET,)})
+    assert found == [*chosen, ("test_sft", SHARDS["test_sft"])]
+
+
+def test_sources_of_a_recipe_name_their_own_subset_and_split(tmp_path):
+    with Hub(repository(CARD_FILES, CARD)) as hub:
+        sources = {
+            "held": {"inputs": DATASET, "split": "test"},
+            "own": {"inputs": DATASET, "subset": "folder", "split": "train"},
+            "deep": {"inputs": DATASET, "subset": "deep"},
+        }
+        options = {"tokenizer": GPT2, "output": tmp_path, "storage_options": hub.options}
+        stats = tokenloom.run([], sources=sources, **options).stats
+    kept = {name: source["records_kept"] for name, source in stats["sources"].items()}
+    assert (kept, stats["splits"]) == ({"held": 1, "own": 1, "deep": 2}, {"train": 4})
+
+
+def test_a_folder_with_test_rows_is_warned_of_and_the_remedy_leaves_them_out(tmp_path):
+    for name in ("train/0000.jsonl", "train/0001.jsonl", "test/0000.jsonl"):
+        Storage().write(f"{tmp_path}/in/{name}", RECORD)
+    options = {"tokenizer": GPT2, "output": tmp_path / "out"}
+    (message,) = tokenloom.run(tmp_path / "in", **options).warnings
+    assert message.startswith("test/0000.jsonl went into") and "--from-split train" in message
+    result = tokenloom.run(tmp_path / "in", from_split="train", **options)
+    assert (result.warnings, result.stats["splits"]) == ((), {"train": 2})
+    with pytest.raises(UsageError, match="has no splits"):
+        tokenloom.run(tmp_path / "in/train/0000.jsonl", from_split="train", **options)
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "expected"),
+    [
+        (repository(CARD_FILES, CARD), "", ["short/held.jsonl", "own/dev.jsonl"]),
+        (repository(CARD_FILES, CARD), "/own", ["own/dev.jsonl"]),
+        (repository(CARD_FILES, CARD), "/own/train.jsonl", ["own/train.jsonl"]),
+        (repository(SHARDS.values()), "", [SHARDS["test_sft"]]),
+        (repository(["train.jsonl"]), "", ["train.jsonl"]),
+    ],
+)
+def test_an_evaluation_set_on_the_hub_is_its_evaluation_splits(files, path, expected):
+    with Hub(files) as hub:
+        found = EvaluationSet.of(Recipe(decontaminate=(DATASET + path,)), hub.storage).files
+    assert [file.url.removeprefix(f"{DATASET}/") for file in found] == expected
+
+
+@pytest.mark.parametrize("header", [{"RateLimit": '"api";r=0;t=200'}, {"Retry-After": "200"}])
+@pytest.mark.parametrize("request_kind", ["/api/", "/tree/", "/resolve/"])
+def test_a_429_is_waited_out_for_as_long_as_the_hub_asks(monkeypatch, header, request_kind):
+    waited = []
+    monkeypatch.setattr(time, "sleep", waited.append)
+
+    class Limited(Hub):
+        def answer(self, request):
+            if request_kind in request.path and sum(waited) < 200:
+                return request.reply(429, headers=header)
+            return super().answer(request)
+
+    with Limited(repository(["train.jsonl"])) as hub:
+        assert splits_of(DATASET, hub.storage, inputs=(DATASET,)) == [("train", "train.jsonl")]
+    assert 200 <= sum(waited) < 210

@@ -8,8 +8,8 @@ import tokenloom
 from tests.models import GPT2
 from tests.pipeline.running import expected_rows, rejects, rows_by_glob, sums, write_jsonl
 from tokenloom.pipeline.plan.small_files import group_small_files
-from tokenloom.transforms.core.units import Input
 from tokenloom.transforms.storage import File
+from tokenloom.transforms.units import Input
 
 UNIT_SIZE = 64_000
 

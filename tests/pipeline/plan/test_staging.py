@@ -4,16 +4,20 @@ import os
 import subprocess
 import sys
 import uuid
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import sentencepiece
+from packaging.version import Version
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer
 
 from tests.models import BERT, GPT2, SMOL, T5
 from tests.reference import load_tokenizer
+from tests.servers import python_of
 from tokenloom.pipeline.plan.tokenizer import export, source, staging
+from tokenloom.pipeline.plan.tokenizer.loading import CONVERTS_SENTENCEPIECE
 from tokenloom.pipeline.plan.tokenizer.staging import stage_tokenizer
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
 from tokenloom.transforms.storage import Storage
@@ -167,6 +171,18 @@ def test_what_transformers_warns_of_is_kept(exports, tmp_path):
     assert stage(tmp_path / "model").notices == (notice,)
 
 
+def test_an_old_transformers_is_not_trusted_with_a_bare_sentencepiece_model(
+    exports, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tokenloom.transforms.core.libraries.version", lambda _: "5.10.1")
+    (tmp_path / "tokenizer.model").write_bytes(b"model")
+    with pytest.raises(TokenloomError, match=r"has transformers 5\.20"):
+        stage(tmp_path / "tokenizer.model")
+
+
+@pytest.mark.skipif(
+    Version(version("transformers")) < Version(CONVERTS_SENTENCEPIECE), reason="it is refused"
+)
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
 def test_a_bare_sentencepiece_model_gives_sentencepieces_own_ids(exports, tmp_path, kind):
     lines = (Path(__file__).parents[3] / "LICENSE").read_text().splitlines()
@@ -288,3 +304,30 @@ def test_a_tokenizers_own_code_runs_only_on_request(folder, tmp_path, monkeypatc
     staged = stage(folder, trust_remote_code=True)
     assert (tmp_path / "ran").exists()
     assert AutoTokenizer.from_pretrained(staged.folder, trust_remote_code=False).encode("a") == [2]
+
+
+BEHAVIOUR = """
+import json, sys
+sys.modules["torch"] = None
+from transformers import AutoTokenizer
+
+def behaviour(folder):
+    it = AutoTokenizer.from_pretrained(folder)
+    ids = it.encode(f"{sys.argv[1]} <tool>{it.eos_token or ''} <extra_id_0> <mask> a")
+    chat = it.apply_chat_template([{"role": "user", "content": "Why?"}], tokenize=False)
+    return [ids, chat, it.eos_token_id, it.pad_token_id, len(it), sorted(it.all_special_ids)]
+
+print(json.dumps([behaviour(folder) for folder in sys.argv[2:]]))
+"""
+
+
+def test_transformers_4_loads_the_saved_tokenizer_and_gives_the_same_ids(exports, folder):
+    old = python_of("transformers-4")
+    options = {"add_tokens": ("<tool>",), "chat_template": str(folder / "chat.jinja")}
+    (folder / "chat.jinja").write_text(TEMPLATE)
+    folders = [stage(it, **options).folder for it in (SMOL, T5, BERT, folder)]
+    theirs, ours = (
+        json.loads(subprocess.check_output([python, "-c", BEHAVIOUR, TEXT, *folders]))
+        for python in (old, sys.executable)
+    )
+    assert theirs == ours

@@ -5,13 +5,15 @@ import pytest
 
 import tokenloom
 from tests.corpus import OPTIONS, input_files, outcome, write_files
-from tests.models import GPT2
+from tests.models import GPT2, SMOL3
+from tests.pipeline.running import rows_by_manifest, sums, write_jsonl
+from tests.reference import Reference
 from tokenloom.pipeline.options.recipe import MIB
 from tokenloom.pipeline.runners import count_workers, patches
 from tokenloom.pipeline.runners.local import runner
 from tokenloom.transforms.core.errors import TokenloomError, UsageError
-from tokenloom.transforms.core.units import Input
 from tokenloom.transforms.storage import File
+from tokenloom.transforms.units import Input
 
 
 @pytest.fixture
@@ -42,6 +44,28 @@ def test_spawned_workers_give_the_same_rows_and_a_small_change_starts_none(
     assert [sum("spawn_main" in line for line in lines) for lines in workers_seen] == [2, 0]
     tokenloom.run(inputs, output=tmp_path / "one", **options)
     assert outcome(tmp_path / "spawned") == outcome(tmp_path / "one")
+
+
+@pytest.mark.own_engine
+def test_workers_that_were_forked_with_the_vocabulary_can_use_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenloom.pipeline.runners.usable_cores", lambda: 8)
+    records = sums(40)
+    source = write_jsonl(tmp_path / "in.jsonl", records)
+    options = {
+        "tokenizer": GPT2,
+        "encoder": "reference",
+        "unit_size": source.stat().st_size * 2 // 5,
+    }
+    assert tokenloom.run(source, output=tmp_path / "out", **options).units > 1
+    assert rows_by_manifest(tmp_path / "out") == Reference(GPT2, "sft").table(records)
+
+
+def test_a_small_input_does_not_wait_for_the_fast_encoder_of_a_large_vocabulary(tmp_path):
+    def encoder_for(text):
+        source = write_jsonl(tmp_path / "in.jsonl", [{"text": text}] * 50)
+        return tokenloom.run(source, output=tmp_path / "out", tokenizer=SMOL3).manifest["encoder"]
+
+    assert [encoder_for("Plum. " * times) for times in (100, 10_000)] == ["reference", "gigatoken"]
 
 
 @pytest.mark.parametrize(("platform", "method"), [("darwin", "spawn"), ("linux", "fork")])

@@ -69,6 +69,16 @@ def test_a_worker_with_another_version_refuses_the_job(results, name):
         keys_not_among(["a"], [], results, setup).run()
 
 
+@pytest.mark.parametrize("name", ["aiohttp", "fsspec", "gcsfs", "requests", "s3fs"])
+def test_a_worker_may_have_another_storage_client(name, monkeypatch):
+    sent, installed = pickle.dumps(elsewhere()), worker_setup.installed_version
+    worker_setup._set_up.cache_clear()
+    monkeypatch.setattr(
+        worker_setup, "installed_version", lambda it: "0.0" if it == name else installed(it)
+    )
+    assert pickle.loads(sent).driver == "another"
+
+
 def test_a_worker_takes_the_hub_token_from_the_secret_and_the_driver_keeps_its_own(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "the driver's")
     monkeypatch.setattr(worker_setup, "read_secret", lambda name: f"value of {name}")

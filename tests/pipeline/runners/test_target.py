@@ -1,6 +1,9 @@
 import importlib.util
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from apache_beam.runners.portability import job_server
 
 from tests.servers import free_ports
 from tokenloom.pipeline.cli import main
@@ -88,3 +91,23 @@ def test_a_secret_that_the_job_would_carry_is_warned_of(options, output, warned,
     RemoteRunner(recipe, [], Progress())
     assert ("Give the workers a role" in caplog.text) == warned
     assert "hunter2" not in caplog.text
+
+
+def test_a_job_server_starts_in_any_thread_and_leaves_ctrl_c_to_the_driver():
+    Target(["--runner=PrismRunner"]).patch_beam()
+    handler = signal.getsignal(signal.SIGINT)
+    servers = [job_server.StopOnExitJobServer(job_server.EmbeddedJobServer()) for _ in range(2)]
+    servers[0].start()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(servers[1].start).result()
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_a_job_server_without_java_and_a_flink_that_is_not_there_are_one_line(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(UsageError, match="has no java"):
+        Target([*CLUSTER.split(), "--artifacts_dir=/shared"]).check([])
+    with pytest.raises(TokenloomError, match=r"No Flink answers at http://127\.0\.0\.1"):
+        Target(
+            [*CLUSTER.split(), f"--flink_master=127.0.0.1:{free_ports(1)[0]}"]
+        ).reach_job_server()

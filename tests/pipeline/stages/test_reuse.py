@@ -1,5 +1,6 @@
 """Reuse: what is redone, and that nothing stale survives."""
 
+import json
 import os
 import random
 import shutil
@@ -35,6 +36,20 @@ def test_with_nothing_changed_no_pipeline_starts_and_no_file_is_touched(
     assert (first.changed, first.units_reused) == (True, 0)
     assert (again.changed, again.units_reused) == (False, first.units)
     assert contents(tmp_path / "out") == before
+
+
+def test_a_source_of_few_units_is_cut_finer_whatever_its_history(run, tmp_path):
+    def padded(name, mebibytes):
+        lines = (json.dumps(it).ljust((1 << 16) - 1) + "\n" for it in sums(16 * mebibytes))
+        (tmp_path / "in" / name).write_text("".join(lines))
+
+    default = {"unit_size": None}
+    padded("b.jsonl", 12)
+    assert run(**default).units == 1
+    padded("c.jsonl", 6)
+    grown = run(**default)
+    assert (grown.units, grown.stats["rows_written"]) == (3, 16 * 18)
+    assert run(unit_size=15 << 20).units == 2
 
 
 def test_appending_redoes_the_tail_and_a_new_file_only_itself(run, tmp_path, gpt2):

@@ -1,9 +1,13 @@
+import json
 from datetime import datetime
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.transforms.chat.chats import CHAT, TOOLS, tokenizer
 from tokenloom.transforms.chat.sandbox import Template
+from tokenloom.transforms.chat.sandbox.runtime import to_json
 from tokenloom.transforms.core.errors import UsageError
 from tokenloom.transforms.core.rejects import Reason, Rejected
 
@@ -69,3 +73,17 @@ def test_a_templates_own_error_is_quoted_without_its_control_characters():
 def test_broken_jinja_is_a_usage_error_with_its_line():
     with pytest.raises(UsageError, match="line 2"):
         render("fine\n{% if %}")
+
+
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text() | st.integers(), inner),
+        max_leaves=8,
+    ),
+    st.sampled_from([None, 0, 1, 4, "\t"]),
+    st.booleans(),
+)
+def test_tojson_writes_what_pythons_encoder_writes(value, indent, ensure_ascii):
+    expected = json.dumps(value, indent=indent, ensure_ascii=ensure_ascii)
+    assert to_json(value, ensure_ascii, indent) == expected

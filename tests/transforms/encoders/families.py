@@ -6,7 +6,7 @@ import random
 import unicodedata
 
 from tests.lookalikes import sentencepiece
-from tests.models import BERT, GPT2, ROBERTA, SMOL, T5, XLMR
+from tests.models import BERT, GPT2, ROBERTA, SMOL, SMOL3, T5, XLMR
 from tests.reference import load_tokenizer
 from tokenloom.transforms.encoders.loading import Encoders
 
@@ -28,6 +28,8 @@ FAMILIES = {
     # SmolLM2 has no token for some bytes, and RoBERTa's <mask> swallows the space before it.
     "smol": ("fastokens", lambda: backend(SMOL)),
     "roberta": ("fastokens", lambda: backend(ROBERTA)),
+    "llama-3": ("gigatoken", lambda: backend(SMOL3)),
+    "qwen": ("gigatoken", lambda: as_qwen(backend(SMOL3, normalizer={"type": "NFC"}))),
     "mistral": ("gigatoken", lambda: with_controls(sentencepiece("first"))),
     "zephyr": ("gigatoken", lambda: with_controls(sentencepiece("always"))),
     "llama": ("gigatoken", lambda: with_controls(sentencepiece("legacy"))),
@@ -36,6 +38,12 @@ FAMILIES = {
     "t5": ("word-cache", lambda: backend(T5)),
     "xlm-r": ("word-cache", lambda: backend(XLMR)),
 }
+
+
+def as_qwen(text):
+    """Qwen splits as Llama 3 does, but for taking digits one by one."""
+    assert r"\\p{N}{1,3}" in text
+    return text.replace(r"\\p{N}{1,3}", r"\\p{N}")
 
 
 def as_gemma(text):
@@ -77,7 +85,7 @@ def random_texts(count, added=(), seed=0):
     return ["".join(piece() for _ in range(chance.randint(0, 24))) for _ in range(count)]
 
 
-def random_marks(texts, count=6):
+def random_boundaries(texts, count=6):
     chance = random.Random(1)
     return [sorted(chance.choices(range(len(text) + 1), k=count)) for text in texts]
 

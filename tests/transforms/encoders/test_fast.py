@@ -1,9 +1,10 @@
 import json
+import random
 
 import pytest
 from tokenizers import Tokenizer
 
-from tests.models import BERT, GPT2, T5
+from tests.models import BERT, GPT2, SMOL3, T5
 from tests.reference import load_tokenizer
 from tests.transforms.encoders.families import (
     FAMILIES,
@@ -11,7 +12,7 @@ from tests.transforms.encoders.families import (
     as_lists,
     backend,
     encoders_of,
-    random_marks,
+    random_boundaries,
     random_texts,
 )
 from tokenloom.transforms.encoders.audit import probe_texts
@@ -27,10 +28,10 @@ QUICK = ("gpt2", "mistral", "bert")
 EVERY_FAMILY = [pytest.param(it, marks=() if it in QUICK else pytest.mark.slow) for it in FAMILIES]
 
 
-def assert_encoders_agree(encoders, texts):
-    marks = random_marks(texts)
-    found = as_lists(encoders.fast.encode_column(TextColumn.of(texts, marks)))
-    expected = as_lists(encoders.reference.encode(texts, marks))
+def assert_encoders_agree(encoders, texts, boundaries_each=6):
+    boundaries = random_boundaries(texts, boundaries_each)
+    found = as_lists(encoders.fast.encode_column(TextColumn.of(texts, boundaries)))
+    expected = as_lists(encoders.reference.encode(texts, boundaries))
     for text, ours, theirs in zip(texts, found, expected, strict=True):
         assert ours == theirs, ascii(text)
 
@@ -57,6 +58,65 @@ def test_a_chat_needs_no_help_from_the_reference(family, monkeypatch):
 def test_positions_hold_where_normalizing_shrinks_one_part_and_grows_another():
     same_size = "e\u0301 e\u0301 e\u0301 one two three four \u0958"
     assert_encoders_agree(encoders_of("nfc"), [same_size] * 9)
+
+
+@pytest.mark.slow
+def test_text_that_is_not_nfc_needs_no_help_from_the_reference(monkeypatch):
+    encoders = encoders_of("nfc")
+    prompt, answer = "वह \u095bमीन पर है? ", "হ্যাঁ, ভাষা\u09df ক\u09c7\u09be cafe\u0301<|endoftext|>"
+    texts, boundaries = [prompt + answer, "plain"], [(0, len(prompt), len(prompt + answer)), (2,)]
+    expected = encoders.reference.encode(texts, boundaries)
+    monkeypatch.setattr(encoders.fast, "_reference", None)
+    assert encoders.fast.encode_column(TextColumn.of(texts, boundaries)).equals(expected)
+
+
+@pytest.mark.slow
+def test_marks_hold_among_characters_that_compose_swap_or_split():
+    pieces = [*"e a<>\u0301\u0323\u0338\u0344\u212b\u0958\u093c\u09c7\u09be\u09df\u0f73"]
+    pieces += [*"\u1100\u1161\u11a8\uac00\u1df9\U00011935\U00011930", "<|endoftext|>"]
+    chance = random.Random(0)
+    texts = ["".join(chance.choices(pieces, k=chance.randint(1, 9))) for _ in range(3000)]
+    assert_encoders_agree(encoders_of("nfc"), texts, boundaries_each=1)
+
+
+_PLUM = {"id": 30522, "content": "plum", "special": False, "normalized": True}
+_CASED = {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {"normalizer": _CASED | {"strip_accents": None, "lowercase": False}},
+        {"added_tokens": [_PLUM | dict.fromkeys(("single_word", "lstrip", "rstrip"), False)]},
+    ],
+)
+def test_berts_words_are_cut_only_where_the_reference_cuts(change):
+    pieces = [
+        *map(chr, range(128)),
+        "the",
+        "ing",
+        "Plum",
+        "[SEP]",
+        "[sep]",
+        "##",
+        "a" * 60,
+        "\u0338",
+        "é",
+    ]
+    chance = random.Random(0)
+    texts = ["".join(chance.choices(pieces, k=12)) for _ in range(2000)]
+    assert_encoders_agree(Encoders(backend(BERT, **change)), texts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "change", [("{1,3}", "{1,2}"), ('"use_regex": false', '"use_regex": true')]
+)
+def test_a_large_vocabulary_that_gigatoken_cannot_split_goes_to_fastokens(change):
+    text = backend(SMOL3).replace(*change)
+    assert load_fast_encoder(text, reference=None).name == "fastokens"
 
 
 def test_a_full_word_cache_starts_again(monkeypatch):

@@ -12,9 +12,9 @@ def test_a_literal_control_string_merges_with_its_neighbours(name, control):
     middle = f"Is ({control}) an end?"
     text = control + middle + control + " b"
     start = text.index(control, 1)
-    marks = (len(control), len(control + middle), len(text) - 2)
+    boundaries = (len(control), len(control + middle), len(text) - 2)
     encoder = LiteralEncoder(tokenizer.backend_tokenizer.to_str())
-    encoded = encoder.encode([(text, marks, [(start, start + len(control))])])
+    encoded = encoder.encode([(text, boundaries, [(start, start + len(control))])])
 
     inner = tokenizer.encode(middle, add_special_tokens=False, split_special_tokens=True)
     token, last = tokenizer.encode(control + " b", add_special_tokens=False)

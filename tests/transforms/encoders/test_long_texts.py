@@ -4,7 +4,7 @@ from tests.transforms.encoders.families import (
     added_tokens,
     as_lists,
     encoders_of,
-    random_marks,
+    random_boundaries,
     random_texts,
 )
 from tokenloom.transforms.encoders import loading, long_texts
@@ -28,19 +28,21 @@ def test_a_long_text_has_the_ids_and_positions_that_it_has_as_a_whole(family, ch
     encoders = encoders_of(family)
     noise = "".join(random_texts(500, added_tokens(encoders)))
     texts = ["short", PROSE, noise, "", *RUNS]
-    marks = [[0, *row, len(it)] for it, row in zip(texts, random_marks(texts, 300), strict=True)]
+    boundaries = [
+        [0, *row, len(it)] for it, row in zip(texts, random_boundaries(texts, 300), strict=True)
+    ]
     encoder = TextEncoder(None, encoders, getattr(encoders, choice))
-    found = encoder.encode(texts, marks, [()] * len(texts))
-    assert as_lists(found) == as_lists(encoders.reference.encode(texts, marks))
+    found = encoder.encode(texts, boundaries, [()] * len(texts))
+    assert as_lists(found) == as_lists(encoders.reference.encode(texts, boundaries))
 
 
 @pytest.mark.parametrize("family", ["gpt2", "mistral", "bert", "t5"])
 def test_prose_is_never_encoded_whole(family):
     reference, sizes = encoders_of(family).reference, []
 
-    def encode(texts, marks, _):
+    def encode(texts, boundaries, _):
         sizes.extend(map(len, texts))
-        return reference.encode(texts, marks)
+        return reference.encode(texts, boundaries)
 
     long_texts.encode_in_windows(encode, PROSE, [], [], whole_words=family == "t5")
     assert max(sizes) == long_texts.WINDOW

@@ -213,7 +213,7 @@ def test_a_records_arguments_win_over_the_recipes(decode):
 
 @pytest.mark.parametrize(
     ("record", "cause"),
-    [(marked(loss_weight=0.3), "fractional"), (TWO_TURNS | {"image_path": "a.png"}, "image_path")],
+    [(marked(loss_weight=-0.3), "at least 0"), (TWO_TURNS | {"image_path": "a.png"}, "image_path")],
 )
 def test_what_labels_cannot_express_fails_the_run_with_its_cause(run, record, cause):
     with pytest.raises(TokenloomError, match=cause):

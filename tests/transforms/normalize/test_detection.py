@@ -76,7 +76,7 @@ def test_unknown_fields_are_listed_with_a_suggestion():
             Task.AUTO,
             "Try --column 'output=the reply'",
         ),
-        ({"input": "a", "output": "b"}, Task.AUTO, "Try --column instruction=input"),
+        ({"inputs": "a", "output": "b"}, Task.AUTO, "Try --column instruction=inputs"),
         ({"dialog": [ASK, PLUM]}, Task.AUTO, "Try --column messages=dialog"),
         (
             {"qa": {"q": "a", "a": "b"}},
@@ -148,6 +148,7 @@ def test_the_suggestion_fits_the_fields(record, task, advice):
         ([{"rejected": [ASK, PLUM]}], "unknown"),
         ([{"role": "user", "content": "a"}], "unknown"),
         ([{"links": "a", "rechts": "b"}], "unknown"),
+        ([{"passage": "a", "qas": [INSTANCE, GOOD]}], "several"),
     ],
 )
 def test_no_flag_is_suggested_that_might_train_the_wrong_thing(records, unknown):

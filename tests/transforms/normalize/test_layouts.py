@@ -13,6 +13,7 @@ from tests.transforms.normalize.reading import (
     reason,
 )
 from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.numbers import SpelledFloat
 from tokenloom.transforms.core.records import (
     Completion,
     Conversation,
@@ -22,7 +23,6 @@ from tokenloom.transforms.core.records import (
     Pair,
 )
 from tokenloom.transforms.core.rejects import Reason
-from tokenloom.transforms.readers.numbers import SpelledFloat
 
 CHAT = Conversation([ASK, PLUM])
 PAIR = Pair(CHAT, Conversation([ASK, FIG]))
@@ -182,7 +182,7 @@ def test_seq2seq_takes_any_single_exchange_as_plain_text():
         ({"prompt": "", "completion": "a"}, Task.SFT, Reason.EMPTY_PROMPT),
         ({"instruction": Q, "output": None}, Task.SFT, Reason.MISSING_FIELD),
         ({"instruction": Q}, Task.SFT, Reason.MISSING_FIELD),
-        ({"instruction": Q, "output": ["a"]}, Task.SFT, Reason.INVALID_FIELD),
+        ({"instruction": Q, "output": ["a", "b"]}, Task.SFT, Reason.INVALID_FIELD),
         ({"instruction": Q, "output": "a", "history": [["a"]]}, Task.SFT, Reason.INVALID_FIELD),
         (
             {"instruction": Q, "output": "a", "images": ["a.png"]},
@@ -213,7 +213,7 @@ def test_seq2seq_takes_any_single_exchange_as_plain_text():
         ({"text": "a", "label": 0.5}, Task.CLASSIFY, Reason.INVALID_LABEL),
         ({"text": "a", "label": [1]}, Task.CLASSIFY, Reason.INVALID_LABEL),
         ({"text": "a", "label": ""}, Task.CLASSIFY, Reason.INVALID_LABEL),
-        ({"text": "\n"}, Task.TEXT, Reason.EMPTY_TEXT),
+        ({"text": "\n"}, Task.TEXT, Reason.BLANK_DOCUMENT),
     ],
 )
 def test_a_faulty_record_is_rejected_with_its_reason(record, task, expected):
@@ -221,7 +221,7 @@ def test_a_faulty_record_is_rejected_with_its_reason(record, task, expected):
 
 
 def test_a_missing_field_is_named_as_the_nearest_layout_names_it():
-    (reject,) = normalized({"input": "a", "output": "b"}, task=Task.SFT).rejects
+    (reject,) = normalized({"context": "a", "output": "b"}, task=Task.SFT).rejects
     assert 'no "instruction"' in reject.detail
 
 

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 from hypothesis import given, settings
@@ -14,8 +15,8 @@ from tests.transforms.normalize.reading import (
     reject,
     stored_forms,
 )
-from tokenloom.transforms.core.choices import Task
-from tokenloom.transforms.core.records import Conversation
+from tokenloom.transforms.core.choices import Kind, Task
+from tokenloom.transforms.core.records import Conversation, Weight
 from tokenloom.transforms.core.rules import Shaping
 
 KEYS = [
@@ -35,17 +36,34 @@ def span(begin, end, train):
 
 @pytest.mark.parametrize("key", [*KEYS, "masked"])
 def test_each_trainers_mark_is_read_in_every_spelling(key):
-    for value in (*OFF, *ON, None, "", float("nan")):
+    gaps = [None, ""] if "weight" in key.lower() or key == "loss_scale" else [None, "", math.nan]
+    for value in (*OFF, *ON, *gaps):
         is_off = value in (ON if key == "masked" else OFF)
         found = normalized({"messages": [ASK, FIG | {key: value}, ASK, PLUM]})
         expected = Conversation([ASK, FIG, ASK, PLUM], None, frozenset([1] * is_off))
         assert (found.values, found.unused_fields) == ([expected], set())
 
 
-@pytest.mark.parametrize("value", [0.3, "0.5", 2, -1, "last_round", [0, 1]])
-def test_a_weight_that_labels_cannot_express_is_rejected(value):
-    for turn in (PLUM | {"loss_scale": value}, PLUM | {"content": [DRAFT[1] | {"weight": value}]}):
-        assert "fractional" in reject({"messages": [ASK, turn]}).detail
+@pytest.mark.parametrize("value", [-1, "-0.5", math.inf, math.nan, "NaN", 10**400, "last", [0, 1]])
+def test_a_weight_that_is_negative_or_not_finite_is_rejected(value):
+    call = {"name": "pick", "arguments": {}, "weight": value}
+    for more in (
+        {"loss_scale": value},
+        {"content": [DRAFT[1] | {"weight": value}]},
+        {"tool_calls": [call]},
+    ):
+        assert "a finite number of at least 0" in reject({"messages": [ASK, PLUM | more]}).detail
+
+
+def test_a_mark_of_yes_or_no_takes_no_other_number():
+    assert 'a number under "weight"' in reject({"messages": [ASK, PLUM | {"train": 0.5}]}).detail
+
+
+@pytest.mark.parametrize("value", [0.25, "0.25", [0.25]])
+def test_a_weight_keeps_its_turn_behind_a_prompt_and_a_system_turn(value):
+    answers = [FIG, ASK, PLUM | {"loss_scale": value, "weight": 2}]
+    chat = read({"system": "Hi.", "prompt": [ASK], "completion": answers})
+    assert chat.weights == (Weight(0.5, message=4),)
 
 
 @pytest.mark.parametrize(
@@ -150,12 +168,15 @@ def test_a_call_is_trained_after_text_that_is_not():
 
 
 @pytest.mark.parametrize(
-    "more",
+    ("more", "masked"),
     [
-        {"content": [DRAFT[1], CALL | {"train": False}]},
-        {"content": [{"type": "thinking", "thinking": "Hm.", "weight": 0}, DRAFT[1]]},
-        {"reasoning_content": DRAFT},
+        ({"content": [DRAFT[1], CALL | {"train": False}]}, (Kind.TOOL_CALLS, 0, 1)),
+        (
+            {"content": [{"type": "thinking", "thinking": "Hm.", "weight": 0}, DRAFT[1]]},
+            (Kind.REASONING, 0, 3),
+        ),
+        ({"reasoning_content": DRAFT}, (Kind.REASONING, 0, 6)),
     ],
 )
-def test_untrained_reasoning_or_calls_in_a_trained_turn_are_rejected(more):
-    assert "only text" in reject({"messages": [ASK, PLUM | more]}).detail
+def test_untrained_reasoning_or_calls_in_a_trained_turn_have_the_weight_0(more, masked):
+    assert read({"messages": [ASK, PLUM | more]}).weights == (Weight(0, *masked, message=1),)

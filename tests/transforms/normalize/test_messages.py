@@ -117,7 +117,7 @@ def test_a_weight_of_0_marks_its_turn_also_after_a_system_field():
         ([ASK | {"content": " "}, PLUM], Reason.EMPTY_PROMPT),
         ([ASK, PLUM | {"content": " "}, ASK, FIG], Reason.EMPTY_ANSWER),
         ([ASK, PLUM | {"content": None, "thinking": "Hm."}], Reason.EMPTY_ANSWER),
-        ([ASK, PLUM | {"weight": 0.5}], Reason.INVALID_FIELD),
+        ([ASK, PLUM | {"weight": -0.5}], Reason.INVALID_FIELD),
         ([ASK, PLUM | {"role": "narrator"}], Reason.UNKNOWN_ROLE),
         ([{"content": "a"}, PLUM], Reason.MISSING_FIELD),
         ([{"role": "user"}, PLUM], Reason.MISSING_FIELD),

@@ -1,6 +1,5 @@
 """Keys that are not read: their report, media among them, and `--ignore-field`."""
 
-import json
 import shlex
 
 import pytest
@@ -127,11 +126,11 @@ def test_media_inside_a_tools_result_is_rejected():
 
 
 @pytest.mark.parametrize("base", [CHAT, {"text": "a"}, {"question": "a", "answer": "b"}])
-def test_the_value_of_a_field_that_is_not_read_never_matters(base):
+def test_the_bytes_or_numbers_of_a_field_that_is_not_read_never_matter(base):
     names = (
         "id source weight score role file image replies enable_thinking Output rejected_response"
     )
-    values = None, "", "a.txt", 0, [1, 2], json.dumps([ASK]), json.dumps({"image": "a"})
+    values = None, b"Name a fruit.", [0, 1], [[0.5]]
     unread = [name for name in names.split() if not is_read(name, {})]
     assert unread == ["id", "source", "weight", "score"]
     for name in unread:
@@ -140,9 +139,8 @@ def test_the_value_of_a_field_that_is_not_read_never_matters(base):
 
 
 def test_options_decide_which_fields_are_read():
-    assert is_read("meta", {}, has_keys=True)
+    assert is_read("meta", {}, is_telling=True)
     assert is_read("Frage", {Role.INSTRUCTION: "frage"})
-    assert is_read("score_chosen", {}, Shaping(min_margin=1))
     assert is_read("score", {}, Shaping(where="score > 1"))
     assert not is_read("image", {Role.MEDIA: ""})
-    assert not is_read("image", {}, Shaping(ignored_fields=("image",)), has_keys=True)
+    assert not is_read("image", {}, Shaping(ignored_fields=("image",)), is_telling=True)

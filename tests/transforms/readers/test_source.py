@@ -89,3 +89,18 @@ def test_real_json_files_read_as_the_standard_library_reads_them(folder, data):
         is_array = path.suffix == ".json"
         expected = json.loads(raw) if is_array else [json.loads(x) for x in raw.splitlines()]
         assert folder.clean(path.name, raw, unit_size=200_000) == expected
+
+
+SCORED = [{"text": "Plum.", "score": 2}, {"text": "Leek.", "score": 1}]
+
+
+@pytest.mark.parametrize("request_field", ["query", "problem", "prompt"])
+@pytest.mark.parametrize("field", ["responses", "generations"])
+def test_one_record_with_candidates_is_no_list_of_records(folder, request_field, field):
+    record = {field: SCORED, request_field: "Name a fruit."}
+    assert folder.clean("a.jsonl", json.dumps(record).encode()) == [record]
+
+
+@pytest.mark.parametrize(("key", "more"), [("responses", {}), ("data", {"query": "all"})])
+def test_a_list_of_records_may_stand_under_or_beside_a_familiar_name(folder, key, more):
+    assert folder.clean("a.json", json.dumps(more | {key: RECORDS}).encode()) == RECORDS

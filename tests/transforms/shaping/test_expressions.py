@@ -5,12 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokenloom import TokenloomError, UsageError
+from tokenloom.transforms.core.numbers import parse_float
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Rejected
 from tokenloom.transforms.core.rules import Shaping
 from tokenloom.transforms.readers.format import UntypedRecord
-from tokenloom.transforms.readers.numbers import parse_float
-from tokenloom.transforms.shaping import shape
+from tokenloom.transforms.shaping import patterns, shape
+from tokenloom.transforms.shaping.compiled import _NotSimple
 from tokenloom.transforms.shaping.expressions import Expression
 from tokenloom.transforms.shaping.fields import check_fields
 
@@ -221,13 +222,6 @@ VALUES = [None, 0, 1, parse_float("2.50"), True, "", "1", " k ", ["k", 1], {"k":
 RECORDS = st.dictionaries(st.sampled_from("abc"), st.sampled_from(VALUES), min_size=2)
 
 
-def outcome(evaluate, record):
-    try:
-        return repr(evaluate(record))
-    except Rejected as rejected:
-        return rejected.detail
-
-
 @pytest.mark.slow
 @settings(max_examples=150)
 @given(SOURCES, st.lists(RECORDS, min_size=3, max_size=3))
@@ -243,6 +237,86 @@ def test_the_compiled_function_equals_the_sandbox(source, records):
             *records,
             *(UntypedRecord({k: cell(v) for k, v in it.items()}) for it in records),
         ):
-            assert outcome(expression.evaluate, record) == outcome(
-                expression.evaluate_in_sandbox, record
-            )
+            assert_compiled_equals_sandbox(expression, record)
+
+
+def assert_compiled_equals_sandbox(expression, record):
+    """`evaluate` would hide a compiled function that raises, by going on to the sandbox."""
+    try:
+        expected = repr(expression.evaluate_in_sandbox(record))
+    except Rejected:
+        expected = None
+    try:
+        found = repr(expression._compiled(record)) if expression._compiled else expected
+    except _NotSimple:
+        return  # It leaves `*` and `%` on text to the sandbox's limits.
+    except Exception:
+        found = None
+    assert found == expected
+
+
+def test_that_comparison_fails_where_the_compiled_function_raises():
+    expression = Expression("a == 1")
+    expression._compiled = lambda record: 1 / 0
+    with pytest.raises(AssertionError):
+        assert_compiled_equals_sandbox(expression, {"a": 1})
+
+
+TEXT = {"text": "Is 48/2 = 24? So #### 72", "id": 1234}
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (r"text is search('\d+/\d')", True),
+        (r"text is match('\d')", False),
+        (r"text is match('(?i)is\b')", True),
+        (r"id is match('12')", True),
+        (r"text | regex_search('#### (\d+)')", "72"),
+        (r"text | regex_search('x+') | default('none')", "none"),
+        (r"text | regex_findall('\d+')", ["48", "2", "24", "72"]),
+        (r"text | regex_replace('(\d+)/(\d+)', '\2 into \1')", "Is 2 into 48 = 24? So #### 72"),
+        (r"'né é' | regex_replace('é$', 'è')", "né è"),
+        (r"text | regex_replace('\?.*')", "Is 48/2 = 24"),
+        (r"('a' * 5000 ~ '!') is match('(a+)+$')", False),
+    ],
+)
+def test_regular_expressions(source, expected):
+    expression = Expression(f"{{{{ {source} }}}}", "x")
+    assert expression.evaluate(TEXT) == expected
+    assert_compiled_equals_sandbox(expression, TEXT)
+
+
+def test_a_pattern_that_is_wrong_or_costly_is_refused(monkeypatch):
+    with pytest.raises(UsageError, match=r"--where .* no lookaround.*\(\?="):
+        Expression("text is search('a(?=b)')")
+    with pytest.raises(Rejected, match="built more than"):
+        Expression("{{ a | regex_replace('a', a) }}", "x").evaluate({"a": "a" * 50_000})
+    monkeypatch.setattr(patterns, "_MOST_SECONDS", -1)
+    with pytest.raises(Rejected, match="whole text again"):
+        Expression("{{ a | regex_findall('a*b|a') }}", "x").evaluate({"a": "a" * 200_000})
+
+
+@pytest.mark.parametrize(
+    ("exclude", "gone", "staying"),
+    [
+        ("user == 13", [{"user": it} for it in (13, "13", 13.0)], [{"user": "130"}, {}]),
+        ("user == '13'", [{"user": 13}, UntypedRecord(user="13")], [{"user": "013"}]),
+        ("user in [7, '13']", [{"user": "7"}, {"user": 13}], [{"user": 1}, {"user": [7]}]),
+        ("user | round in (7, 8)", [{"user": 7.2}], [{"user": 9}, {"user": None}]),
+        ("13 in [user, author]", [{"author": "13"}], [{"author": 1}]),
+        ("13 in users", [{"users": ["13"]}], [{"users": ["130"]}]),
+        ("user != 13", [{"user": 1}], [{"user": "13"}, {}, UntypedRecord(user="")]),
+        ("a.age < 13 or 'x' in b", [{"b": "axe"}, {"a": {"age": 1}}], [{"b": "y"}, {"a": {}}]),
+        ("user == 1 and (a < 3 or b)", [{"user": 1, "b": True}], [{"user": 1}, {"b": True}]),
+        ("not consent", [{"consent": False}], [{}]),
+        ("consent is not defined", [{}], [{"consent": False}]),
+        ("mail is search('@x[.]org$')", [{"mail": "a@x.org"}], [{"mail": "a@y.org"}, {}]),
+    ],
+)
+def test_exclude_misses_no_spelling_of_an_id_and_keeps_records_without_it(exclude, gone, staying):
+    records = [*gone, *staying]
+    raw = RawRecords(records, list(range(len(records))), [], len(records))
+    shaped = shape(raw, Shaping(exclude=exclude))
+    assert shaped.values == staying
+    assert [it.reason for it in shaped.rejects] == ["filtered"] * len(gone)

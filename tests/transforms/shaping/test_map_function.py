@@ -1,5 +1,4 @@
 import datetime
-import os
 import subprocess
 import sys
 import threading
@@ -8,17 +7,18 @@ import numpy as np
 import pytest
 
 from tokenloom import UsageError
+from tokenloom.transforms.core.numbers import parse_float
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rules import Shaping
 from tokenloom.transforms.readers.format import UntypedRecord
-from tokenloom.transforms.shaping import shape
+from tokenloom.transforms.shaping import digest, shape
 from tokenloom.transforms.shaping.map_function import pack_callable, pack_file, unpack
 from tokenloom.transforms.storage import Storage
 
 
 def mapped(function, *records, **options):
     raw = RawRecords(list(records), list(range(1, len(records) + 1)), [], len(records))
-    return shape(raw, Shaping(map=pack_callable(function).data, **options))
+    return shape(raw, Shaping(map=pack_callable(function), **options))
 
 
 def test_a_record_becomes_none_one_or_several_and_each_keeps_its_line():
@@ -69,8 +69,7 @@ def test_a_file_travels_with_the_modules_beside_it(tmp_path):
         packed += [pack_file(f"{tmp_path}/fix.py:fix", Storage()) for _ in range(2)]
     for file in tmp_path.iterdir():
         file.unlink()
-    assert [unpack(it.data)({})["text"] for it in packed] == ["one", "one", "two", "two"]
-    assert packed[0].key == packed[1].key != packed[2].key
+    assert [unpack(it)({})["text"] for it in packed] == ["one", "one", "two", "two"]
     assert "helper" not in sys.modules
 
 
@@ -88,7 +87,7 @@ def test_a_file_travels_with_the_modules_beside_it(tmp_path):
 def test_a_file_that_does_not_load_is_named(tmp_path, source, name, said):
     (tmp_path / "fix.py").write_text(source)
     with pytest.raises(UsageError, match=said):
-        unpack(pack_file(f"{tmp_path}/{name}", Storage()).data)
+        unpack(pack_file(f"{tmp_path}/{name}", Storage()))
 
 
 def test_a_function_that_cannot_travel_is_refused():
@@ -97,46 +96,50 @@ def test_a_function_that_cannot_travel_is_refused():
         pack_callable(lambda record: lock and record)
 
 
-CELL = """
-import re, functools
-STOP = {"a", "b", "c", "d", LAST}
-class Cleaner:
-    pattern = re.compile("x+")
-    def __call__(self, record, suffix):
-        return record if record["w"] in {"e", "f", "g"} or helper(record) else suffix
-def helper(record):
-    return record["w"] not in STOP
-function = functools.partial(Cleaner(), suffix=None)
+MODULE = """
+import functools
+@functools.cache
+def letters(word):
+    return 1 + letters(word[1:]) if word else 0
+def function(record):
+    return {"n": letters(record["w"])}
 """
 
 
-def key_of_cell(source, name):
-    exec(compile(source, name, "exec"), variables := {"__name__": "__main__"})
-    return pack_callable(variables["function"]).key
-
-
 @pytest.mark.slow
-def test_the_key_follows_the_code_and_the_values_that_it_uses():
-    cell = CELL.replace("LAST", "'z'")
-    key = key_of_cell(cell, "<cell 1>")
-    assert key_of_cell(f"\n\n# moved\n{cell}", "<cell 2>") == key
-    edits = [("'z'", "'y'"), ("x+", "x*"), ("not in", "in"), ("None", "[]"), ('"g"', '"h"')]
-    assert len({key, *(key_of_cell(cell.replace(*edit), "<cell 1>") for edit in edits)}) == 6
-
-
-@pytest.mark.slow
-def test_a_function_of_the_users_own_module_has_one_key_and_needs_no_file(tmp_path):
-    (tmp_path / "mine.py").write_text(CELL.replace("LAST", "'z'"))
+@pytest.mark.parametrize("start", ["from mine import function", MODULE], ids=["module", "main"])
+def test_a_function_with_a_cached_helper_needs_no_file(tmp_path, start):
+    (tmp_path / "mine.py").write_text(MODULE)
     script = (
-        "import mine; from tokenloom.transforms.shaping.map_function import pack_callable\n"
-        "packed = pack_callable(mine.function); print(packed.key, packed.data.hex())"
+        f"{start}\nfrom tokenloom.transforms.shaping.map_function import pack_callable\n"
+        "print(pack_callable(function).hex())"
     )
-    (key, data), (other, _) = (
-        subprocess.check_output(
-            [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed}
-        ).split()
-        for seed in "12"
-    )
-    assert key == other
-    function = unpack(bytes.fromhex(data.decode()))
-    assert [function({"w": word}) for word in "aq"] == [None, {"w": "q"}]
+    data = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+    assert unpack(bytes.fromhex(data.decode()))({"w": "four"}) == {"n": 4}
+
+
+def test_the_digest_tells_apart_all_that_can_give_other_rows():
+    values = [1, 1.0, True, "1", b"1", None, [1], 1.5, parse_float("1.50"), 2**70, float("inf")]
+    records = [*({"a": it} for it in values), UntypedRecord(a="1"), {"b": 1}]
+    assert len({digest(RawRecords([it], [1], [], 1)) for it in records}) == len(records)
+    text = "twice over"
+    shared, apart = [text, text], [text, " ".join(text.split())]
+    assert len({digest(RawRecords([{"a": it}], [1], [], 1)) for it in (shared, apart)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("where", "user", "is_quoted"),
+    [
+        (None, 7, True),
+        ("user != 7", 8, True),
+        ("user != 7", 7, False),
+        ("user != 7", "7", False),
+        ("made_by_map != 7", 7, False),
+    ],
+)
+def test_a_failure_quotes_no_record_that_where_may_drop(where, user, is_quoted):
+    [reject] = mapped(
+        lambda it: int(it["text"]), {"text": "Zeb", "user": user}, where=where
+    ).rejects
+    assert (reject.reason, "ValueError" in reject.detail) == ("map_error", True)
+    assert ("Zeb" in reject.detail) == is_quoted

@@ -4,15 +4,18 @@ import gzip
 import json
 import random
 import traceback
+import urllib.parse
 import urllib.request
 
 import pytest
 
 from tests.proxy import PASSING_FAULTS, Fault
 from tests.servers import S3_KEY, S3_SECRET
+from tokenloom.pipeline.output.lock import locked
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.storage import Storage, retries
 from tokenloom.transforms.storage.listing import list_inputs
+from tokenloom.transforms.storage.stores import s3
 
 only_s3 = pytest.mark.parametrize("bucket", ["s3"], indirect=True)
 only_gs = pytest.mark.parametrize("bucket", ["gs"], indirect=True)
@@ -39,6 +42,27 @@ def test_a_glob_lists_only_what_starts_like_it(bucket):
     listing = list_inputs([f"{bucket.url}/2031-*/*.csv"], bucket.storage)
     assert [file.url for file in listing.files] == [f"{bucket.url}/2031-01/a.csv"]
     assert "prefix=2031-&" in bucket.proxy.requests[-1][1] + "&"
+
+
+@only_s3
+def test_a_directory_bucket_is_listed_and_locked_by_whole_folders(bucket, monkeypatch):
+    """The proxy refuses what S3 Express does. Under a real name, botocore would ask AWS."""
+    monkeypatch.setattr(s3, "_DIRECTORY_BUCKETS", (bucket.url.removeprefix("s3://"),))
+
+    def refuse_other_prefixes(method, path):
+        query = urllib.parse.parse_qs(urllib.parse.urlsplit(path).query)
+        return None if query.get("prefix", ["/"])[0].endswith("/") else Fault.FORBIDDEN
+
+    bucket.proxy.choose_fault = refuse_other_prefixes
+    wanted = ["in/2031-01/x/a.csv", "in/2031-02.csv"]
+    bucket.put(dict.fromkeys([*wanted, "in/2030/a.csv", "in/2030.csv"], b"a"))
+    found = bucket.storage.files_under(f"{bucket.url}/in", "2031-")
+    assert [file.url for file in found] == [f"{bucket.url}/{name}" for name in wanted]
+
+    lock = f"{bucket.url}/in/lock"
+    with locked(lock, bucket.storage):
+        assert "Another run" in message_of(locked(lock, bucket.storage).__enter__)
+    assert not any("2030" in path for _, path in bucket.proxy.requests)
 
 
 def test_a_whole_bucket_and_a_name_with_brackets_are_inputs(bucket):

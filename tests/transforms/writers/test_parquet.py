@@ -55,8 +55,8 @@ def test_long_rows_make_short_groups(length, rows_in_a_group, tmp_path):
     assert [shard.row_group(at).num_rows for at in (0, 1)] == [rows_in_a_group] * 2
 
 
-@pytest.mark.parametrize("format", Format)
+@pytest.mark.parametrize("format", sorted({format.of_units for format in Format}))
 @pytest.mark.parametrize("lengths", [[], [3, 0, 5]])
-def test_every_format_gives_its_rows_back(format, lengths):
+def test_every_format_of_tokens_gives_its_rows_back(format, lengths):
     rows, writer = table_of(lengths), WRITERS[format]
     assert writer.decode(writer.encode(rows)).to_pylist() == rows.to_pylist()

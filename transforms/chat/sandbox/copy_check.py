@@ -2,19 +2,30 @@
 
 The template is compiled again with every operand traced, and is given probe messages. If it reads
 no placeholder, any other texts take the same path and end up where the placeholders are.
+
+A call's arguments and the list of tools are sealed: the template may ask what kind of value they
+are, write the arguments as JSON, and loop over the tools if that loop reads nothing else.
 """
 
-from collections.abc import Callable
-from typing import Any, cast
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, cast
 
 from jinja2 import Undefined, nodes
 from jinja2.runtime import Context, Macro
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
 
-from tokenloom.transforms.chat.probes import PLACEHOLDER
+from tokenloom.transforms.chat.probes import PLACEHOLDER, placeholder
+from tokenloom.transforms.chat.sandbox.runtime import to_json
 from tokenloom.transforms.chat.sandbox.template import Template
+from tokenloom.transforms.chat.sandbox.tool_lists import Dependencies
 
+# What stands for all that one loop over the tools writes.
+TOOL_LIST = re.compile(placeholder("tools", 0).replace("0", "[0-9]+"))
+# The placeholders of what is written of a value, and not the value itself.
+_DERIVED = re.compile("zq(?:json|tools)[0-9]+qz")
 _TYPE_TESTS = frozenset(
     {"defined", "undefined", "none", "string", "mapping", "iterable", "sequence", "number"}
 )
@@ -22,6 +33,30 @@ _TYPE_TESTS = frozenset(
 _LIST_FILTERS = frozenset({"length", "count", "list", "first", "last", "reverse"})
 _TRIMS = frozenset({"strip", "lstrip", "rstrip"})
 _SEARCHES = frozenset({"startswith", "endswith", "split", "replace"})
+
+
+class _Sealed:
+    """A value that is not empty, and that tells its check of any look inside."""
+
+    def __init__(self, check: "CopyCheck", name: str = "") -> None:
+        self._check, self._name = check, name
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _open(self, *_: object) -> NoReturn:
+        self._check.looked = True
+        raise ValueError("the value is sealed")
+
+    __getitem__ = __iter__ = __len__ = __contains__ = __eq__ = __repr__ = _open
+
+
+class _SealedArguments(_Sealed, Mapping[str, Any]):
+    pass
+
+
+class _SealedTools(_Sealed, Sequence[Any]):
+    pass
 
 
 def _holds_text(value: Any) -> bool:
@@ -44,9 +79,22 @@ class CopyCheck(Template):
     trimmed: bool
     # It searched the texts for these, so only texts that hold none are certain to fare alike.
     searched: set[str]
+    # It wrote a value as JSON, for which its text has a placeholder of its own.
+    wrote_json: bool
 
     def reset(self) -> None:
         self.looked, self.trimmed, self.searched = self._is_untraceable, False, set()
+        self.wrote_json = False
+
+    def sealed_arguments(self, name: str) -> Any:
+        """A call's arguments that tell of any look inside.
+
+        `name` is the placeholder of a text, and `tojson` writes that of the same number.
+        """
+        return _SealedArguments(self, name)
+
+    def sealed_tools(self) -> Any:
+        return _SealedTools(self)
 
     def _prepare(self, sandbox: SandboxedEnvironment, syntax: nodes.Template) -> None:
         self._is_untraceable = syntax.find(nodes.EvalContextModifier) is not None
@@ -54,7 +102,11 @@ class CopyCheck(Template):
         self._call = sandbox.call
         sandbox.call = self._trace_call  # type: ignore[method-assign]
         sandbox.filters["trace"] = self._trace
-        for node in list(syntax.find_all(nodes.Node)):
+        sandbox.filters["json_placeholder"] = self._json_placeholder
+        sandbox.tests["sealed"] = lambda value: isinstance(value, _SealedTools)
+        every = list(syntax.find_all(nodes.Node))
+        _SkipToolLoops(Dependencies(syntax)).visit(syntax)
+        for node in every:
             self._trace_operands(node)
         syntax.set_environment(sandbox)
 
@@ -70,8 +122,9 @@ class CopyCheck(Template):
             case nodes.Getitem():
                 node.node = _traced(node.node, "opened")
                 node.arg = node.arg if isinstance(node.arg, nodes.Slice) else _traced(node.arg)
-            case nodes.Getattr() if node.attr not in _TRIMS | _SEARCHES:
-                node.node = _traced(node.node, "opened")
+            case nodes.Getattr():
+                is_known = node.attr in _TRIMS | _SEARCHES
+                node.node = _traced(node.node, "method" if is_known else "opened")
             case nodes.For():
                 node.iter = _traced(cast(nodes.Expr, node.iter), "opened")
             case nodes.Pair():
@@ -98,6 +151,9 @@ class CopyCheck(Template):
         if node.node is None or node.dyn_args or node.dyn_kwargs:
             self._is_untraceable = True
             return
+        if node.name == "tojson" and not node.args and all(map(_keeps_unicode, node.kwargs)):
+            node.name, node.kwargs = "json_placeholder", []
+            return
         if isinstance(node, nodes.Test):
             use = None if node.name in _TYPE_TESTS else "read"
         elif node.name == "trim" and not (node.args or node.kwargs):
@@ -109,9 +165,21 @@ class CopyCheck(Template):
         for keyword in node.kwargs:
             keyword.value = _traced(keyword.value)
 
+    def _json_placeholder(self, value: Any) -> str:
+        name = value._name if isinstance(value, _SealedArguments) else value
+        if type(name) is str and name.startswith("zqtext") and PLACEHOLDER.fullmatch(name):
+            self.wrote_json = True
+            return name.replace("text", "json")
+        self.looked |= _holds_text(value)
+        return to_json(value)
+
     def _trace(self, value: Any, use: str, sought: Any) -> Any:
         is_string = type(value) is str
-        if use == "added":
+        if isinstance(value, _Sealed):
+            self.looked = True
+        elif use == "method":
+            pass
+        elif use == "added":
             # Adding to Markup escapes the other side.
             self.looked |= isinstance(value, str) and not is_string
         elif use == "opened":
@@ -119,13 +187,25 @@ class CopyCheck(Template):
         elif _holds_text(value):
             if use == "searched" and not isinstance(value, dict):
                 self._note_search(value, sought)
-            self.trimmed |= use == "trimmed"
+            if use == "trimmed":
+                self._note_trim(value)
             self.looked |= use == "read" or (use != "searched" and not is_string)
         return value
 
+    def _note_trim(self, text: Any) -> None:
+        """What a loop writes for the tools may well begin or end with white space."""
+        self.trimmed, core = True, str(text).strip()
+        ends = (found.span() for found in TOOL_LIST.finditer(core))
+        self.looked |= any(start == 0 or end == len(core) for start, end in ends)
+
     def _note_search(self, text: Any, sought: Any) -> None:
         is_one_text = isinstance(text, str) and PLACEHOLDER.fullmatch(text)
-        if is_one_text and isinstance(sought, str) and sought not in text:
+        if (
+            is_one_text
+            and not _DERIVED.match(text)
+            and isinstance(sought, str)
+            and sought not in text
+        ):
             self.searched.add(sought)
         else:
             self.looked = True
@@ -147,11 +227,31 @@ class CopyCheck(Template):
 
     def _note_method(self, owner: Any, name: str, arguments: list[Any]) -> None:
         if isinstance(owner, str) and name in _TRIMS and not "".join(map(str, arguments)).strip():
-            self.trimmed = True
+            self._note_trim(owner)
         elif name in _SEARCHES and arguments:
             self._note_search(owner, arguments[0])
         else:
             self.looked = True
+
+
+class _SkipToolLoops(NodeTransformer):
+    """Given sealed tools, a loop that reads nothing else writes its own placeholder."""
+
+    def __init__(self, dependencies: Dependencies) -> None:
+        self._dependencies, self._count = dependencies, 0
+
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        tools = nodes.Name("tools", "load")
+        if node.iter != tools or node.else_ or self._dependencies.of(node) != (["tools"], []):
+            return self.generic_visit(node)
+        self._count += 1
+        name = nodes.Output([nodes.Const(placeholder("tools", self._count))])
+        is_sealed = nodes.Test(tools, "sealed", [], [], None, None)
+        return nodes.If(is_sealed, [name], [], [node]).set_lineno(node.lineno)
+
+
+def _keeps_unicode(keyword: Any) -> bool:
+    return bool(keyword.key == "ensure_ascii" and keyword.value == nodes.Const(False))
 
 
 def _traced(node: nodes.Expr, use: str = "read", sought: Any = None) -> nodes.Expr:

@@ -16,7 +16,7 @@ import functools
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any
+from typing import Any, Self
 
 from jinja2 import nodes, pass_context
 from jinja2.compiler import CodeGenerator, Frame
@@ -25,65 +25,74 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 # Each limit is a base and an amount for every character of the input. A step is a pass of a loop,
-# or building `_CHARACTERS_PER_STEP` characters.
+# or building `CHARACTERS_PER_STEP` characters.
 MOST_STEPS, STEPS_PER_CHARACTER = 1_000_000, 50
 MOST_SIZE, SIZE_PER_CHARACTER = 16_000_000, 16
-_CHARACTERS_PER_STEP = 256
-_STEPS_PER_CALL = 10
+CHARACTERS_PER_STEP = 256
+STEPS_PER_CALL = 10
 _MOST_BITS = 16_384
 
 _thread = threading.local()
 
 
 class LimitExceeded(Exception):
-    """Its text is a clause, such as "it took more than 1,000,000 steps"."""
+    """A render went over a limit. The text is a clause: "it took more than 1,000,000 steps"."""
 
 
 class bounded:
     """Gives the renders inside a `with` block one budget. `data` is their input, which is measured
     only if the base limits do not suffice."""
 
-    __slots__ = ("_data", "_is_measured", "_most_size", "_most_steps", "_steps")
+    __slots__ = ("_data", "_is_measured", "_most_size", "_most_steps", "steps")
 
     def __init__(self, data: Any) -> None:
-        self._data, self._is_measured, self._steps = data, False, 0
+        self._data, self._is_measured, self.steps = data, False, 0
         self._most_steps, self._most_size = MOST_STEPS, MOST_SIZE
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         _thread.budget = self
+        return self
 
     def __exit__(self, *_: object) -> None:
         del _thread.budget
 
     def spend(self, steps: int, size: int = 0) -> None:
-        self._steps += steps + size // _CHARACTERS_PER_STEP
-        if self._steps <= self._most_steps and size <= self._most_size:
+        self.steps += steps + size // CHARACTERS_PER_STEP
+        if self.steps <= self._most_steps and size <= self._most_size:
             return
         if not self._is_measured:
-            characters, self._is_measured = sum(_sizes(self._data)), True
+            characters, self._is_measured = _measure(self._data, lambda _: None), True
             self._most_steps += STEPS_PER_CHARACTER * characters
             self._most_size += SIZE_PER_CHARACTER * characters
         if size > self._most_size:
             raise LimitExceeded(f"it built more than {self._most_size:,} characters")
-        if self._steps > self._most_steps:
+        if self.steps > self._most_steps:
             raise LimitExceeded(f"it took more than {self._most_steps:,} steps")
 
 
-def _sizes(value: Any) -> Iterator[int]:
-    """The length of every string in `value`, and 1 for every other item."""
-    pending = [value]
+def _measure(value: Any, spend: Callable[[int], None] | None = None) -> int:
+    """The length of every string in `value`, and 1 for every other item.
+
+    A list can hold another many times over, so even measuring it is counted.
+    """
+    spend = spend or _thread.budget.spend
+    size, items, pending = 0, 0, [value]
     while pending:
-        value = pending.pop()
+        value, items = pending.pop(), items + 1
+        if isinstance(value, str):
+            size += len(value)
+            continue
+        size += 1
         if isinstance(value, dict):
-            pending += (*value, *value.values())
-        elif isinstance(value, list | tuple):
             pending += value
-        yield len(value) if isinstance(value, str) else 1
-
-
-def _measure(value: Any) -> int:
-    """A list can hold another many times over, so even measuring it is counted."""
-    return sum(_each_counted(_sizes(value)))
+            pending += value.values()
+        elif isinstance(value, (list, tuple)):
+            pending += value
+        if items > 1000:
+            spend(items)
+            items = 0
+    spend(items)
+    return size
 
 
 def _each_counted(items: Iterable[Any]) -> Iterator[Any]:
@@ -108,7 +117,7 @@ def _counted(_: Context, items: Any, may_break: bool = False) -> Any:
 @pass_context
 def _sized(_: Context, value: Any) -> Any:
     if isinstance(value, (str, list, tuple)):
-        if len(value) >= _CHARACTERS_PER_STEP:
+        if len(value) >= CHARACTERS_PER_STEP:
             _thread.budget.spend(0, len(value))
     elif type(value) is int:
         _check_bits(value.bit_length())
@@ -168,9 +177,12 @@ def _is_size_check(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Filter) and node.name == "_sized"
 
 
-class _BoundedGenerator(CodeGenerator):
+class BoundedGenerator(CodeGenerator):
     def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
-        super().visit_Template(_AddLimits().visit(node).set_environment(self.environment), frame)
+        super().visit_Template(self.rewritten(node).set_environment(self.environment), frame)
+
+    def rewritten(self, syntax: nodes.Template) -> Any:
+        return _AddLimits().visit(syntax)
 
 
 # The filters and string methods whose result can be far larger than their arguments.
@@ -206,7 +218,7 @@ def _limited_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
         subject, rest = args[at], args[at + 1 :]
         if name == "join" and not isinstance(subject, Sized):
             subject = list(subject)
-        _thread.budget.spend(_STEPS_PER_CALL, _growth(name, subject, [*rest, *kwargs.values()]))
+        _thread.budget.spend(STEPS_PER_CALL, _growth(name, subject, [*rest, *kwargs.values()]))
         return function(*args[:at], subject, *rest, **kwargs)
 
     return limited
@@ -216,7 +228,7 @@ class BoundedSandbox(ImmutableSandboxedEnvironment):
     """Its templates and expressions run inside `with bounded(data)`, and raise `LimitExceeded`.
     `filters` are added to Jinja's own."""
 
-    code_generator_class = _BoundedGenerator
+    code_generator_class = BoundedGenerator
     intercepted_binops = frozenset({"*", "**", "%"})
 
     def __init__(self, filters: dict[str, Callable[..., Any]] | None = None, **options: Any):
@@ -230,7 +242,7 @@ class BoundedSandbox(ImmutableSandboxedEnvironment):
 
     @staticmethod
     def concat(pieces: Iterable[str]) -> str:
-        """Jinja joins the output of a template, a macro or a block with this."""
+        """Joins the output of a template, a macro or a block, and counts its size."""
         pieces = list(pieces)
         _thread.budget.spend(0, sum(map(len, pieces)))
         return "".join(pieces)
@@ -248,7 +260,7 @@ class BoundedSandbox(ImmutableSandboxedEnvironment):
                     size = _growth(name, owner, list(args))
         elif type(function) is LoopContext:
             args = (_counted(context, *args),)
-        _thread.budget.spend(_STEPS_PER_CALL, size)
+        _thread.budget.spend(STEPS_PER_CALL, size)
         return _sized(context, super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:

@@ -4,15 +4,36 @@ No size may be more than the token really covers. Then sizes that add up to the 
 exact, since no gain can hide a loss. A text for which they do not add up goes to the reference.
 """
 
+import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
 from tokenloom.transforms.core.ragged import Array, Flags, Ints, Ragged, one_after_another
-from tokenloom.transforms.encoders.encoder import Encoded, EncodeError, Mismatch, Panic, native_call
+from tokenloom.transforms.encoders.encoder import (
+    Encoded,
+    EncodeError,
+    Mismatch,
+    Panic,
+    Unsupported,
+    native_call,
+)
 from tokenloom.transforms.encoders.fast.config import Config
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
 from tokenloom.transforms.encoders.text_column import TextColumn
+
+
+@contextlib.contextmanager
+def loading_library(name: str) -> Iterator[None]:
+    """Raises Unsupported where the library is missing, or refuses the tokenizer."""
+    try:
+        with native_call():
+            yield
+    except EncodeError as error:
+        if isinstance(error.__cause__, ImportError):
+            raise Unsupported(f"{name} is not installed") from error
+        raise Unsupported(f"{name} cannot load this tokenizer ({error})") from error
 
 
 class BpeEncoder(ABC):
@@ -30,26 +51,30 @@ class BpeEncoder(ABC):
     def call_library(self, texts: TextColumn) -> Ragged:
         """The ids of each text."""
 
-    @abstractmethod
-    def known_to_differ(self, texts: TextColumn) -> Flags:
-        """The texts that always go to the reference."""
-
     def token_sizes(self, texts: TextColumn, ids: Ragged) -> Array:
         return self._sizes.take(ids.values, mode="clip")
 
     def encode_column(self, texts: TextColumn) -> Encoded:
-        ids, marks = self._ids(texts), texts.marks
+        return self.encode_avoiding(texts, np.zeros(len(texts), bool))
+
+    def encode_avoiding(self, texts: TextColumn, avoided: Flags) -> Encoded:
+        """Encodes the texts.
+
+        The `avoided` texts are known to differ, and get the reference's result.
+        """
+        ids, boundaries = self._ids(texts), texts.boundaries
         edges = np.zeros(len(ids.values) + 1, np.int32)
         np.cumsum(self.token_sizes(texts, ids), out=edges[1:])
         row_edges = edges[ids.offsets]
-        positions = (marks.values + np.repeat(row_edges[:-1], marks.lengths)).astype(np.int32)
-        first, last = (np.repeat(bound, marks.lengths) for bound in (ids.starts, ids.ends))
+        positions = (boundaries.values + np.repeat(row_edges[:-1], boundaries.lengths)).astype(
+            np.int32
+        )
+        first, last = (np.repeat(bound, boundaries.lengths) for bound in (ids.starts, ids.ends))
         # A space that the tokenizer adds has no size, and belongs to the text after it.
         begun = np.clip(np.searchsorted(edges, positions, "left"), first, last)
         ended = np.minimum(np.searchsorted(edges, positions, "right") - 1, begun)
-        encoded = Encoded(ids, marks.like(ended - first), marks.like(begun - first))
+        encoded = Encoded(ids, boundaries.like(ended - first), boundaries.like(begun - first))
 
-        avoided = self.known_to_differ(texts)
         rows = np.flatnonzero(avoided | (np.diff(row_edges) != texts.utf8.lengths))
         return self._with_reference(encoded, texts, rows, avoided) if len(rows) else encoded
 

@@ -1,4 +1,4 @@
-"""SentencePiece BPE with byte fallback (Llama 2, Mistral, Gemma), through gigatoken."""
+"""The library gigatoken, and with it SentencePiece BPE (Llama 2, Mistral, Gemma)."""
 
 import re
 import threading
@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenloom.transforms.core.ragged import Array, Flags, Ragged, ints, offsets_of
-from tokenloom.transforms.encoders.encoder import EncodeError, Unsupported, native_call
-from tokenloom.transforms.encoders.fast.bpe import BpeEncoder
+from tokenloom.transforms.core.ragged import Array, Ragged, ints, offsets_of
+from tokenloom.transforms.encoders.encoder import Encoded, Unsupported
+from tokenloom.transforms.encoders.fast.bpe import BpeEncoder, loading_library
 from tokenloom.transforms.encoders.fast.config import Config, normalizers, pre_tokenizers
 from tokenloom.transforms.encoders.literal import any_of
 from tokenloom.transforms.encoders.reference import ReferenceEncoder
@@ -23,6 +23,33 @@ _SPACE = "▁"
 _BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
 _PREPEND = {"type": "Prepend", "prepend": _SPACE}
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
+
+
+class GigatokenLibrary:
+    """A loaded tokenizer, which one thread uses at a time. Raises Unsupported."""
+
+    def __init__(self, backend: bytes) -> None:
+        self._backend, self._lock = backend, threading.Lock()
+        with loading_library("gigatoken"):
+            self._load()
+
+    def _load(self) -> None:
+        import gigatoken
+
+        self._tokenizer, self._bytes_seen = gigatoken.Tokenizer.from_json(self._backend), 0
+
+    def encode(self, texts: TextColumn) -> Ragged:
+        """The ids, text by text: three times as fast as a batch, which forgets its words each
+        time."""
+        with self._lock:
+            if self._bytes_seen > _RELOAD_AFTER:
+                del self._tokenizer  # Or both would be in memory at once.
+                self._load()
+            self._bytes_seen += len(texts.utf8.values)
+            utf8 = texts.array.view(pa.large_binary()).to_numpy(False)
+            rows = list(map(self._tokenizer.backend.encode, utf8))
+        ids = np.concatenate([np.zeros(0, np.uint32), *rows]).view(np.int32)
+        return Ragged(ids, offsets_of(ints(map(len, rows))))
 
 
 def is_sentencepiece_bpe(config: Config) -> bool:
@@ -48,36 +75,15 @@ class Gigatoken(BpeEncoder):
         schemes = {step.get("prepend_scheme") for step in pre_tokenizers(config)}
         self._at_start = self._prepends or bool(schemes & {"first", "always"})
         self._after_added = bool(added) and (self._prepends or "always" in schemes)
-        self._backend = msgspec.json.encode(config)
-        self._lock = threading.Lock()
-        try:
-            with native_call():
-                self._load()
-        except EncodeError as error:
-            if isinstance(error.__cause__, ImportError):
-                raise Unsupported("gigatoken is not installed") from error
-            raise Unsupported(f"gigatoken cannot load this tokenizer ({error})") from error
-
-    def _load(self) -> None:
-        import gigatoken
-
-        self._tokenizer, self._bytes_seen = gigatoken.Tokenizer.from_json(self._backend), 0
+        self._library = GigatokenLibrary(msgspec.json.encode(config))
 
     def call_library(self, texts: TextColumn) -> Ragged:
-        """Text by text is three times as fast as a batch, which forgets its words each time."""
-        with self._lock:
-            if self._bytes_seen > _RELOAD_AFTER:
-                self._load()
-            self._bytes_seen += len(texts.utf8.values)
-            utf8 = texts.array.view(pa.large_binary()).to_numpy(False)
-            rows = list(map(self._tokenizer.backend.encode, utf8))
-        ids = np.concatenate([np.zeros(0, np.uint32), *rows]).view(np.int32)
-        return Ragged(ids, offsets_of(ints(map(len, rows))))
+        return self._library.encode(texts)
 
-    def known_to_differ(self, texts: TextColumn) -> Flags:
-        """In a text, the sign that stands for a space has three bytes and not one."""
-        found: Flags = pc.match_substring_regex(texts.array, _SPACE).to_numpy(zero_copy_only=False)
-        return found
+    def encode_column(self, texts: TextColumn) -> Encoded:
+        # In a text, the sign that stands for a space has three bytes and not one.
+        has_sign = pc.match_substring_regex(texts.array, _SPACE).to_numpy(zero_copy_only=False)
+        return self.encode_avoiding(texts, has_sign)
 
     def token_sizes(self, texts: TextColumn, ids: Ragged) -> Array:
         """A space that the tokenizer puts before a run of text is no byte of that text."""

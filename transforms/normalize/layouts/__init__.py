@@ -38,5 +38,7 @@ LAYOUTS = (
     instruction.WITH_QUERY,
     *tree.LAYOUTS,
     document.LAYOUT,
+    kto.judged(instruction.WITH_INPUT),
+    instruction.WITH_INPUT,
     *prompt_only.LAYOUTS,
 )

@@ -3,8 +3,10 @@
 from tokenloom.transforms.core.choices import Role, Task
 from tokenloom.transforms.core.records import Document
 from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.core.strings import strings_in
 from tokenloom.transforms.normalize.layout import Fields, Layout, Names, Raw
-from tokenloom.transforms.normalize.values import as_text, quoted
+from tokenloom.transforms.normalize.prose import is_running_text
+from tokenloom.transforms.normalize.values import as_text, is_missing, quoted
 
 TEXT: Names = {Role.TEXT: ("text",)}
 
@@ -16,4 +18,11 @@ def read_text(record: Raw, fields: Fields) -> str:
     return text
 
 
-LAYOUT = Layout((Task.TEXT,), TEXT, {}, lambda record, fields: Document(read_text(record, fields)))
+def _build(record: Raw, fields: Fields) -> Document:
+    """A document. A blank one is no fault: a corpus of lines, such as WikiText, has many."""
+    if is_missing(record[fields.text]) and not any(map(is_running_text, strings_in(record))):
+        raise Rejected(Reason.BLANK_DOCUMENT, f"{quoted(fields.text)} is blank.")
+    return Document(read_text(record, fields))
+
+
+LAYOUT = Layout((Task.TEXT,), TEXT, {}, _build)

@@ -13,6 +13,7 @@ from tokenloom.transforms.normalize.conversations import (
 )
 from tokenloom.transforms.normalize.layout import ANSWER_TASKS, Fields, Layout, Names, Raw
 from tokenloom.transforms.normalize.messages import are_role_tuples, read_messages
+from tokenloom.transforms.normalize.shapes import is_turns
 from tokenloom.transforms.normalize.values import (
     as_answer,
     as_optional_text,
@@ -38,13 +39,18 @@ def build(record: Raw, fields: Fields) -> Conversation:
     chat = Conversation([request, answer])
     if fields.history:
         chat = joined(read_history(record, fields), chat)
-    elif not (fields.system or fields.tools):
+    elif not (fields.system or fields.tools or fields.reading.shaping.tools):
         return chat
     return conversation_of(chat, fields.output, record, fields)
 
 
 def build_prompt(record: Raw, fields: Fields) -> Conversation:
-    messages = [*read_history(record, fields).messages, read_request(record, fields)]
+    """The request alone. Its field may hold turns in some records, and text in others."""
+    given, messages = record[fields.instruction], read_history(record, fields).messages
+    if is_turns(given) and not fields.input:
+        messages += read_messages(given, fields.instruction, fields.reading).messages
+    else:
+        messages.append(read_request(record, fields))
     return with_system_and_tools(Conversation(messages), record, fields)
 
 
@@ -79,3 +85,9 @@ def read_history(record: Raw, fields: Fields) -> Conversation:
 LAYOUT = Layout(ANSWER_TASKS, {**INSTRUCTION, **OUTPUT}, CONTEXT, build, build_prompt)
 # A "query" is often metadata, so it counts only where no prompt and no messages stand beside it.
 WITH_QUERY = replace(LAYOUT, required={Role.INSTRUCTION: ("query",), **OUTPUT})
+# With no instruction, the input is the whole request.
+WITH_INPUT = replace(
+    LAYOUT,
+    required={Role.INSTRUCTION: ("input",), **OUTPUT},
+    optional={Role.INPUT: ("context",), **HISTORY},
+)

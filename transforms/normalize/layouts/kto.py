@@ -27,7 +27,7 @@ def judged(unjudged: Layout) -> Layout:
 
 
 def _judged_turns(example: Conversation, fields: Fields) -> Conversation:
-    """The label is about the whole of a `completion`, and otherwise about the last turn."""
+    """The chat with only what the label judges trained: a `completion`, or the last turn."""
     last = len(example.messages) - 1
     check_ends_with_answer(example.messages, fields.completion or fields.messages)
     if fields.completion:

@@ -15,7 +15,7 @@ _OTHER_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+][0-9]+)?")
 
 
 def read_label(value: Any, field: str) -> int | str:
-    """The spelling decides, so a CSV cell and a JSON value give the same label.
+    """A class's number or name, by its spelling: the same for a CSV cell and for JSON.
 
     >>> [read_label(value, "label") for value in (7, "7", 7.0, True, "007", " spam")]
     [7, 7, 7, 1, '007', 'spam']

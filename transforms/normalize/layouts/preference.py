@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 from unicodedata import east_asian_width
-
-import msgspec
 
 from tokenloom.transforms.core.choices import Role, Task
 from tokenloom.transforms.core.prefixes import shared_length
@@ -36,10 +34,13 @@ from tokenloom.transforms.normalize.layouts.prompt_completion import (
     PROMPT,
     note_unused_system_and_tools,
 )
+from tokenloom.transforms.normalize.layouts.sides import Side, whole_sides
 from tokenloom.transforms.normalize.messages import holds_messages, read_messages
+from tokenloom.transforms.normalize.shapes import is_turns
 from tokenloom.transforms.normalize.values import (
     as_answer,
     as_prompt,
+    fold,
     folded_keys,
     is_blank,
     quoted,
@@ -54,16 +55,7 @@ _SIDES: Names = {Role.CHOSEN: ("chosen", *_CHOSEN), Role.REJECTED: ("rejected", 
 _BESIDE_ANSWER: Names = {Role.CHOSEN: OUTPUT[Role.OUTPUT], Role.REJECTED: _REJECTED}
 # The header of an answer in Anthropic's HH-RLHF.
 _ASSISTANT = "\n\nAssistant:"
-
-
-class Side(msgspec.Struct, frozen=True, gc=False):
-    """One answer of a pair as the record has it, and the path that names it."""
-
-    value: Any
-    field: str
-
-    def text(self) -> str:
-        return as_answer(self.value, self.field)
+_STRUCTURES = (list, dict, Conversation)
 
 
 BuildPair = Callable[[Raw, Fields, Side, Side], Pair]
@@ -91,7 +83,7 @@ def _after_messages(record: Raw, fields: Fields, *sides: Side) -> Pair:
 
 
 def _after_input(record: Raw, fields: Fields, *sides: Side) -> Pair:
-    """Otherwise the words that two answers happen to begin with would pass for their prompt."""
+    """A pair whose prompt is in "input" or "query", unless both sides are whole dialogues."""
     field = fields.instruction
     if all(isinstance(side.value, str) and _ASSISTANT in side.value for side in sides):
         fields.reading.unused.add(field)
@@ -104,7 +96,7 @@ def _after_input(record: Raw, fields: Fields, *sides: Side) -> Pair:
 
 
 def _after_request(request: Raw, record: Raw, fields: Fields, *sides: Side) -> Pair:
-    """OpenAI's preference format has the messages and the tools inside "input"."""
+    """A pair in OpenAI's format, which has the messages and the tools inside "input"."""
     field = fields.instruction
     paths = {key: f"{field}.{key}" for key in ("messages", "tools", "system") if key in request}
     record = record | {path: request.pop(key) for key, path in paths.items()}
@@ -127,7 +119,10 @@ def _implicit(record: Raw, fields: Fields, chosen: Side, rejected: Side) -> Pair
 
 
 def _beside_messages(record: Raw, fields: Fields) -> Pair:
-    """The messages are the chosen side. A rejected answer takes the place of their last one."""
+    """A pair that is an sft record with a rejected answer.
+
+    The messages are the chosen side. A rejected answer takes the place of their last one.
+    """
     chosen = Side(record[fields.messages], fields.messages)
     rejected = Side(record[fields.rejected], fields.rejected)
     better = read_messages(chosen.value, chosen.field, fields.reading)
@@ -150,7 +145,7 @@ def prompt_is_inferred(record: Record, layout: Layout) -> bool:
 
 def _are_messages(chosen: Side, rejected: Side) -> bool:
     first, second = chosen.value, rejected.value
-    if isinstance(first, list | dict) or isinstance(second, list | dict):
+    if isinstance(first, _STRUCTURES) or isinstance(second, _STRUCTURES):
         return True
     return holds_messages(first) and holds_messages(second)
 
@@ -158,7 +153,7 @@ def _are_messages(chosen: Side, rejected: Side) -> bool:
 def _chat_pair(
     prompt: list[Message], prompt_field: str, record: Raw, fields: Fields, *sides: Side
 ) -> Pair:
-    better, worse = (read_answer(side.value, side.field, fields.reading) for side in sides)
+    better, worse = (side.turns(fields.reading) for side in sides)
     _check_answered(better, worse, *sides)
     if not _sides_are_whole(prompt, better.messages, worse.messages):
         # The prompt may be a finished chat, whose answer the chosen side repeats.
@@ -183,7 +178,7 @@ def _sides_are_whole(prompt: list[Message], chosen: list[Message], rejected: lis
 def _pair_of(
     better: Conversation, worse: Conversation, record: Raw, fields: Fields, *sides: Side
 ) -> Pair:
-    """From two whole conversations. The turns that they share are the prompt."""
+    """A pair from two whole conversations. The turns that they share are the prompt."""
     shared = prompt_message_count(better.messages, worse.messages)
     if not shared and not (fields.system and not is_blank(record[fields.system])):
         raise _no_shared_prompt(*sides)
@@ -236,28 +231,63 @@ def prompt_message_count(chosen: list[Message], rejected: list[Message]) -> int:
     return count
 
 
-def _paired(prompt: Names, optional: Names, build_pair: BuildPair, sides: Names = _SIDES) -> Layout:
-    def build(record: Raw, fields: Fields) -> Pair:
-        chosen, rejected = fields.chosen, fields.rejected
-        return build_pair(
-            record, fields, Side(record[chosen], chosen), Side(record[rejected], rejected)
-        )
+def _of_completions(record: Raw, fields: Fields, chosen: Side, rejected: Side) -> Pair:
+    """A pair from two whole records, of which one or both are plain text."""
+    better, worse = chosen.value, rejected.value
+    if type(better) is not type(worse) or better.prompt != worse.prompt:
+        detail = f"{quoted(chosen.field)} and {quoted(rejected.field)} answer different prompts."
+        raise Rejected(Reason.INVALID_FIELD, detail)
+    note_unused_system_and_tools(record, fields)
+    for field in filter(None, (fields.prompt, fields.instruction, fields.input, fields.messages)):
+        fields.reading.unused.add(field)
+    return Pair(better, worse)
 
-    return Layout(_TASKS, {**prompt, **sides}, optional, build)
+
+def _has_turns_as_context(record: Raw, fields: Fields) -> bool:
+    """Whether the "context" holds turns. One of plain text may be a passage or a tag."""
+    return fold(fields.messages) not in _CONTEXTS or is_turns(unpacked(record[fields.messages]))
+
+
+class PromptKind(NamedTuple):
+    """A kind of prompt: its field, the optional fields, and how two answers follow it."""
+
+    required: Names
+    optional: Names
+    build_pair: BuildPair
+    fits: Callable[[Raw, Fields], bool] | None = None
+
+
+def _paired(kind: PromptKind, sides: Names = _SIDES) -> Layout:
+    def build(record: Raw, fields: Fields) -> Pair:
+        chosen, rejected = whole_sides(
+            Side(record[fields.chosen], fields.chosen),
+            Side(record[fields.rejected], fields.rejected),
+            fields,
+        )
+        if isinstance(chosen.value, Completion) or isinstance(rejected.value, Completion):
+            return _of_completions(record, fields, chosen, rejected)
+        return kind.build_pair(record, fields, chosen, rejected)
+
+    return Layout(_TASKS, {**kind.required, **sides}, kind.optional, build, fits=kind.fits)
 
 
 _TASKS = (Task.PREFERENCE, Task.PROMPT)
-# Each kind of prompt: its field, the optional fields, and how two answers follow it.
-PROMPTS: tuple[tuple[Names, Names, BuildPair], ...] = (
-    (PROMPT, SYSTEM_AND_TOOLS, _after_prompt),
-    (INSTRUCTION, CONTEXT, _after_instruction),
-    ({Role.MESSAGES: (*MESSAGES[Role.MESSAGES], "contents")}, SYSTEM_AND_TOOLS, _after_messages),
-    ({Role.INSTRUCTION: ("input", "query", "problem")}, HISTORY, _after_input),
+_CONTEXTS = ("context", "history")
+PROMPTS = (
+    PromptKind(PROMPT, SYSTEM_AND_TOOLS, _after_prompt),
+    PromptKind(INSTRUCTION, CONTEXT, _after_instruction),
+    PromptKind(
+        {Role.MESSAGES: (*MESSAGES[Role.MESSAGES], "contents")}, SYSTEM_AND_TOOLS, _after_messages
+    ),
+    PromptKind({Role.INSTRUCTION: ("input", "query", "problem")}, HISTORY, _after_input),
+    PromptKind(
+        {Role.MESSAGES: _CONTEXTS}, SYSTEM_AND_TOOLS, _after_messages, _has_turns_as_context
+    ),
 )
-_IMPLICIT = _paired({}, SYSTEM_AND_TOOLS, _implicit)
+_IMPLICIT = _paired(PromptKind({}, SYSTEM_AND_TOOLS, _implicit))
 LAYOUTS = (
-    *(_paired(*kind) for kind in PROMPTS),
+    *map(_paired, PROMPTS),
     _IMPLICIT,
-    *(_paired(*kind, _BESIDE_ANSWER) for kind in PROMPTS),
+    *(_paired(kind, _BESIDE_ANSWER) for kind in PROMPTS),
     Layout(_TASKS, {**MESSAGES, Role.REJECTED: _REJECTED}, SYSTEM_AND_TOOLS, _beside_messages),
 )

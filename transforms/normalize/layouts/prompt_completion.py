@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tokenloom.transforms.core.choices import Role
-from tokenloom.transforms.core.records import Completion, Conversation
+from tokenloom.transforms.core.records import Completion, Conversation, Message
 from tokenloom.transforms.normalize.conversations import (
     SYSTEM_AND_TOOLS,
     after,
@@ -29,18 +29,23 @@ def build(record: Raw, fields: Fields) -> Completion | Conversation:
             note_unused_system_and_tools(record, fields)
         return Completion(as_prompt(prompt, fields.prompt), as_answer(answer, fields.completion))
     history = read_prompt(prompt, fields.prompt, fields.reading)
-    chat = read_answer(answer, fields.completion, fields.reading)
+    return answered(history, fields.prompt, record, fields)
+
+
+def answered(history: list[Message], field: str, record: Raw, fields: Fields) -> Conversation:
+    """The turns of a prompt, which came from `field`, and then the record's completion."""
+    chat = read_answer(record[fields.completion], fields.completion, fields.reading)
     if not repeats_prompt(history, chat.messages):
         chat = after(history, chat)
     elif chat.messages[: len(history)] == history:
         chat = trained_from(chat, len(history))
     else:
-        fields.reading.unused.add(fields.prompt)
+        fields.reading.unused.add(field)
     return conversation_of(chat, fields.completion, record, fields)
 
 
 def build_prompt(record: Raw, fields: Fields) -> Completion | Conversation:
-    """A string before an answer of messages is a user turn, as it is in training."""
+    """The prompt alone. A string before an answer of messages is a user turn."""
     prompt, answer = record[fields.prompt], record[fields.completion] if fields.completion else None
     first = answer[0] if isinstance(answer, list) and answer else answer
     if holds_messages(prompt) or (isinstance(first, dict) and first.keys() & {"role", "from"}):
@@ -51,7 +56,7 @@ def build_prompt(record: Raw, fields: Fields) -> Completion | Conversation:
 
 
 def note_unused_system_and_tools(record: Raw, fields: Fields) -> None:
-    """Plain text has no place for tools, and only a prompt format has one for a system prompt."""
+    """Notes the tools beside plain text as unused, and without a prompt format the system too."""
     system = "" if fields.reading.shaping.prompt_format else fields.system
     for field in (system, fields.tools):
         if field and not is_blank(record[field]):

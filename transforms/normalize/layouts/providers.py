@@ -53,7 +53,7 @@ def _read_input(record: Raw, fields: Fields) -> Conversation:
 
 
 def _build_response(record: Raw, fields: Fields) -> Conversation:
-    """Items in and items out are one trace, and all of its answers are trained."""
+    """One conversation from the items in and out, with all of its answers trained."""
     turns = _read_input(record, fields)
     if not fields.output or is_blank(output := record[fields.output]):
         return conversation_of(turns, fields.messages, record, fields)

@@ -1,18 +1,23 @@
-"""A prompt of any kind with scored {"completions": [...]}, which become preference pairs"""
+"""A prompt of any kind with scored {"completions": [...]}: pairs of them, or for sft the best"""
 
 import math
 import re
+from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
 from tokenloom.transforms.core.choices import Pairs, Role, Task
-from tokenloom.transforms.core.records import Pair, Ranking
+from tokenloom.transforms.core.records import Completion, Conversation, Ranking, Record
 from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.normalize.conversations import read_prompt
 from tokenloom.transforms.normalize.layout import Fields, Layout, Names, Raw
-from tokenloom.transforms.normalize.layouts import preference
-from tokenloom.transforms.normalize.messages import read_messages
+from tokenloom.transforms.normalize.layouts import preference, prompt_completion
+from tokenloom.transforms.normalize.layouts.instruction import OUTPUT, read_history, read_request
+from tokenloom.transforms.normalize.layouts.sides import Side
+from tokenloom.transforms.normalize.messages import holds_messages, read_messages
 from tokenloom.transforms.normalize.values import (
     as_list,
+    fold,
     folded_keys,
     is_missing,
     listed,
@@ -44,7 +49,7 @@ PAIR_SCORES = tuple(
 
 
 class _Candidate(NamedTuple):
-    answer: preference.Side
+    answer: Side
     # Higher is better.
     score: float
 
@@ -64,9 +69,12 @@ def read_score(value: Any, path: str) -> float | None:
 
 
 def _is_scored(record: Raw, fields: Fields) -> bool:
-    """Unscored "candidates" may be a question's options, and a finished chat needs no answer."""
+    """Whether the candidates have scores, and the record has no answer of its own."""
     if fields.reading.task is Task.PREFERENCE:
         return True
+    own_answers = (value for key, value in record.items() if fold(key) in OUTPUT[Role.OUTPUT])
+    if fields.reading.task is Task.SFT and not all(map(is_missing, own_answers)):
+        return False
     items = unpacked(record[fields.candidates])
     objects = [it for it in (items if isinstance(items, list) else [items]) if isinstance(it, dict)]
     has_list = fields.scores and not is_missing(record[fields.scores])
@@ -82,11 +90,11 @@ def _is_scored(record: Raw, fields: Fields) -> bool:
 
 
 def _score_key(objects: list[Raw]) -> str | None:
-    """One key for all of them, since two scales do not compare."""
+    """The one key that the candidates are ranked by, since two scales do not compare."""
     return next((key for key in _SCORE_KEYS if any(key in each for each in objects)), None)
 
 
-def _read_candidates(record: Raw, fields: Fields) -> list[_Candidate]:
+def _read_candidates(record: Raw, fields: Fields, least: int) -> list[_Candidate]:
     field = fields.candidates
     given = [] if is_missing(record[field]) else as_list(record[field], field)
     items = [folded_keys(it) if isinstance(it, dict) else {"text": it} for it in given]
@@ -97,9 +105,10 @@ def _read_candidates(record: Raw, fields: Fields) -> list[_Candidate]:
         if score is None or is_missing(answer):
             fields.reading.counted.add("skipped_candidates")
         else:
-            candidates.append(_Candidate(preference.Side(answer, path), score))
-    if len(candidates) < 2:
-        detail = f"{quoted(field)} has fewer than two candidates with a score and a text "
+            candidates.append(_Candidate(Side(answer, path), score))
+    if len(candidates) < least:
+        too_few = "fewer than two candidates" if least > 1 else "no candidate"
+        detail = f"{quoted(field)} has {too_few} with a score and a text "
         detail += f"under one of {listed(_TEXT_KEYS[:4])}."
         raise Rejected(Reason.MISSING_FIELD, detail)
     return candidates
@@ -127,7 +136,7 @@ def _take_scores(items: list[Raw], record: Raw, fields: Fields) -> list[float | 
 
 
 def _as_scores(value: Any, field: str) -> list[Any]:
-    """A CSV cell may hold them as NumPy or Python prints them.
+    """The items of a list of scores, also as NumPy or Python prints it into a CSV cell.
 
     >>> _as_scores("[4.5 3.  nan]", "scores"), _as_scores("[None, '2']", "scores")
     (['4.5', '3.', 'nan'], ['None', '2'])
@@ -194,16 +203,39 @@ def check_margin(record: Raw, fields: Fields) -> None:
     fields.reading.counted.add("min_margin_not_applied")
 
 
-def _scored(prompt: Names, optional: Names, build_pair: preference.BuildPair) -> Layout:
-    def build(record: Raw, fields: Fields) -> Pair | Ranking:
+def _best_answer(record: Raw, fields: Fields) -> Completion | Conversation:
+    """The prompt with its best candidate, for sft. Of equal scores, the earlier one is taken."""
+    best = max(_read_candidates(record, fields, least=1), key=_score_of).answer
+    record = record | {best.field: best.value}
+    fields = replace(fields, completion=best.field)
+    if fields.prompt:
+        return prompt_completion.build(record, fields)
+    field = fields.messages or fields.instruction
+    if fields.messages:
+        prompt = read_messages(record[field], field, fields.reading).messages
+    elif holds_messages(record[field]) and not fields.input:
+        prompt = read_prompt(record[field], field, fields.reading)
+    else:
+        prompt = [read_request(record, fields)]
+    prompt = read_history(record, fields).messages + prompt
+    return prompt_completion.answered(prompt, field, record, fields)
+
+
+def _scored(kind: preference.PromptKind) -> Layout:
+    def build(record: Raw, fields: Fields) -> Record:
+        if fields.reading.task is Task.SFT:
+            return _best_answer(record, fields)
         pairs = tuple(
-            build_pair(record, fields, better.answer, worse.answer)
-            for better, worse in _pairs_of(_read_candidates(record, fields), fields)
+            kind.build_pair(record, fields, better.answer, worse.answer)
+            for better, worse in _pairs_of(_read_candidates(record, fields, least=2), fields)
         )
         return Ranking(pairs) if fields.reading.shaping.pairs is Pairs.ALL else pairs[0]
 
-    required = {**prompt, **_CANDIDATES}
-    return Layout((Task.PREFERENCE,), required, {**optional, **_SCORES}, build, fits=_is_scored)
+    def fits(record: Raw, fields: Fields) -> bool:
+        return (not kind.fits or kind.fits(record, fields)) and _is_scored(record, fields)
+
+    required, optional = {**kind.required, **_CANDIDATES}, {**kind.optional, **_SCORES}
+    return Layout((Task.PREFERENCE, Task.SFT), required, optional, build, fits=fits)
 
 
-LAYOUTS = tuple(_scored(*kind) for kind in preference.PROMPTS)
+LAYOUTS = tuple(map(_scored, preference.PROMPTS))

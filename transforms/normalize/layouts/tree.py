@@ -43,7 +43,7 @@ def _root(record: Raw, fields: Fields) -> tuple[Raw, str]:
 
 
 def _is_tree(record: Raw, fields: Fields) -> bool:
-    """The "replies" of a post may be a count, or strings."""
+    """Whether its "replies" are messages. Those of a post may be a count, or strings."""
     root = _root(record, fields)[0]
     replies = take(root, *_REPLIES)[1]
     if not isinstance(replies, list):
@@ -68,7 +68,7 @@ def _best_path(record: Raw, fields: Fields) -> tuple[Conversation, str]:
 
 
 def _take_replies(node: Raw, field: str) -> list[Raw]:
-    """Those that were neither deleted nor failed their review."""
+    """Removes the replies, and returns those that are not deleted and passed their review."""
     replies = unpacked(take(node, *_REPLIES)[1]) or []
     if not isinstance(replies, list) or not all(isinstance(reply, dict) for reply in replies):
         raise Rejected(Reason.INVALID_FIELD, f"Each reply in {quoted(field)} must be an object.")
@@ -85,7 +85,7 @@ def _is_dead_end(reply: Raw) -> bool:
 
 
 def _take_rank(reply: Raw, field: str) -> float:
-    """The least is best. One with no rank comes last."""
+    """Removes a reply's rank and returns it. The least is best, and no rank is worst."""
     rank = read_score(reply.pop("rank", None), f"{field}[].rank")
     return math.inf if rank is None else rank
 
@@ -105,11 +105,20 @@ def _is_tree_or_node(record: Raw, fields: Fields) -> bool:
 
 
 def _refuse(record: Raw, fields: Fields) -> NoReturn:
+    if _is_tree(record, fields):
+        detail = "this is a tree of replies, not a document. Read it with --task sft or, to train"
+        telling = fields.candidates
+    else:
+        detail = (
+            "this is one message in a tree of replies, and records are not joined. Give whole "
+            'trees with their "replies" nested, which Open Assistant publishes as '
+            "*.trees.jsonl.gz. Or, to train"
+        )
+        telling = "role"
     raise Rejected(
         Reason.WRONG_TASK,
-        f"By its {quoted(fields.candidates)}, this is one message in a tree of replies, not a "
-        'document. Whole trees, with their "replies" nested, are read by --task sft. To train on '
-        f"each text alone, add {ignore_flag(fields.candidates)}",
+        f"By its {quoted(fields.candidates)}, {detail} on each text alone, use --task text "
+        + ignore_flag(telling),
     )
 
 

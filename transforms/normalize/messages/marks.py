@@ -1,8 +1,11 @@
-"""Marks that say whether a turn, a part or a range of characters is trained."""
+"""Marks that say whether a turn, a part or a range of characters is trained, and how much."""
 
+import math
+from contextlib import suppress
 from typing import Any
 
-from tokenloom.transforms.core.choices import Task
+from tokenloom.transforms.core.choices import Kind, Task
+from tokenloom.transforms.core.records import Weight
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.normalize.layout import Reading
 from tokenloom.transforms.normalize.unused import ignore_flag
@@ -10,6 +13,7 @@ from tokenloom.transforms.normalize.values import (
     as_boolean,
     as_list,
     folded_keys,
+    is_blank,
     is_missing,
     quoted,
 )
@@ -36,36 +40,47 @@ MARKS = frozenset(
         "output_with_loss",  # XTuner
     }
 )
+# These take any weight, and the others only yes or no.
+_NUMBERS = frozenset({"weight", "loss_scale", "loss_weight"})
 _WORDS = {"yes": True, "no": False}
 
 
-def take_mark(keys: dict[str, Any], role: str, path: str, reading: Reading) -> bool:
-    """Removes the marks of a turn or a part. False if any of them says not to train it."""
-    is_trained = True
+def take_weight(keys: dict[str, Any], role: str, path: str, reading: Reading) -> float:
+    """Removes the marks of a turn or a part, and returns their product. 0 is not trained.
+
+    >>> take_weight({"loss_scale": "0.5", "train": True}, "assistant", "m[]", Reading(Task.SFT))
+    0.5
+    """
+    product = 1.0
     for name in [name for name in keys if name in MARKS]:
         value = keys.pop(name)
-        if reading.task is Task.PROMPT or is_missing(value):
+        if reading.task is Task.PROMPT or (is_blank if name in _NUMBERS else is_missing)(value):
             continue
-        if _is_on(value, f"{path}.{name}") == (name in _INVERTED):
-            is_trained = False
-        elif role != "assistant" and name in _OF_ANSWERS:
-            reading.counted.add("marked_prompt_turns")
-        elif role != "assistant" and name != _ONLY_MASKS:
-            raise _not_an_answer(role, f"{path}.{name}")
-    return is_trained
+        weight = _weight_of(value, name, f"{path}.{name}")
+        product *= weight
+        if weight and role != "assistant":
+            if name in _OF_ANSWERS:
+                reading.counted.add("marked_prompt_turns")
+            elif name != _ONLY_MASKS:
+                raise _not_an_answer(role, f"{path}.{name}")
+    return product
 
 
-def _is_on(value: Any, path: str) -> bool:
+def _weight_of(value: Any, name: str, path: str) -> float:
     if isinstance(value, list) and len(value) == 1:
         (value,) = value
-    is_on = _WORDS.get(str(value).strip().lower(), as_boolean(value))
-    if is_on is None:
-        raise Rejected(
-            Reason.INVALID_FIELD,
-            f"{quoted(path)} is {quoted(value)}. Labels train a token or do not, and cannot "
-            f"express a fractional or any other weight. Use 0 or 1, or add {ignore_flag(path)}",
-        )
-    return is_on
+    if (is_on := _WORDS.get(str(value).strip().lower(), as_boolean(value))) is not None:
+        return float(is_on != (name in _INVERTED))
+    wanted = 'true or false. Write a number under "weight"'
+    if name in _NUMBERS:
+        with suppress(TypeError, ValueError, OverflowError):
+            if 0 <= (weight := float(value)) < math.inf:
+                return weight
+        wanted = "a finite number of at least 0. Correct it"
+    raise Rejected(
+        Reason.INVALID_FIELD,
+        f"{quoted(path)} is {quoted(value)}, and must be {wanted}, or add {ignore_flag(path)}",
+    )
 
 
 def _not_an_answer(role: str, path: str) -> Rejected:
@@ -79,28 +94,31 @@ def _not_an_answer(role: str, path: str) -> Rejected:
 
 def take_ranges(
     keys: dict[str, Any], text: str, role: str, path: str, reading: Reading
-) -> list[Range]:
-    """Removes Axolotl's `train_detail`, under any name, and returns what it does not train.
+) -> tuple[list[Range], list[Weight]]:
+    """Removes Axolotl's `train_detail`, under any name, and returns what it does not train, and
+    any other weights.
 
     As there, the ends are inclusive, and only what a range asks for is trained.
 
     >>> detail = [{"begin_offset": 2, "end_offset": 3, "train": True}]
     >>> take_ranges({"train_detail": detail}, "abcdef", "assistant", "m[]", Reading(Task.SFT))
-    [(0, 2), (4, 6)]
+    ([(0, 2), (4, 6)], [])
     """
     untrained: list[Range] = []
+    weights: list[Weight] = []
     for name in [name for name, value in keys.items() if _is_detail(name, value)]:
         value, place = keys.pop(name), f"{path}.{name}"
         details = [] if reading.task is Task.PROMPT or is_missing(value) else as_list(value, place)
         if not details:
             continue
         ranges = [_read_range(detail, len(text), place, reading) for detail in details]
-        trained = [each for each, is_trained in ranges if is_trained]
+        trained = [each for each, weight in ranges if weight]
+        weights += [Weight(it, Kind.ANSWER, *each) for each, it in ranges if it not in (0, 1)]
         if trained and role != "assistant":
             raise _not_an_answer(role, place)
         edges = [0, *(edge for each in merged(trained) for edge in each), len(text)]
         untrained += zip(edges[::2], edges[1::2], strict=True)
-    return merged(untrained)
+    return merged(untrained), weights
 
 
 def _is_detail(name: str, value: Any) -> bool:
@@ -112,7 +130,7 @@ def _is_detail(name: str, value: Any) -> bool:
     return is_range and "reasoning" not in name and "thinking" not in name
 
 
-def _read_range(detail: Any, length: int, path: str, reading: Reading) -> tuple[Range, bool]:
+def _read_range(detail: Any, length: int, path: str, reading: Reading) -> tuple[Range, float]:
     keys = folded_keys(detail) if isinstance(detail, dict) else {}
     begin, end = (_offset(keys.pop(name, None)) for name in ("begin_offset", "end_offset"))
     if not 0 <= begin <= min(end, length) or MARKS.isdisjoint(keys):
@@ -121,13 +139,13 @@ def _read_range(detail: Any, length: int, path: str, reading: Reading) -> tuple[
             f'Each item of {quoted(path)} needs "train", and a "begin_offset" and an '
             f'"end_offset" in order, within the {length} characters of its turn.',
         )
-    is_trained = take_mark(keys, "assistant", f"{path}[]", reading)
+    weight = take_weight(keys, "assistant", f"{path}[]", reading)
     reading.unused.add_leftovers(keys, f"{path}[]")
-    return (begin, min(end + 1, length)), is_trained
+    return (begin, min(end + 1, length)), weight
 
 
 def _offset(value: Any) -> int:
-    """-1 for what is none. A table with gaps stores whole numbers as floats."""
+    """A position in a text, or -1 if the value is none. A table with gaps stores it as a float."""
     digits = str(value).removesuffix(".0")
     return int(digits) if digits.isdecimal() and len(digits) < 19 else -1
 

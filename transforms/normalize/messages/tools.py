@@ -4,15 +4,28 @@ from typing import Any
 
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.normalize.layout import Reading
-from tokenloom.transforms.normalize.values import as_structure, is_blank, kind_of, listed, quoted
+from tokenloom.transforms.normalize.messages.marks import MARKS, take_weight
+from tokenloom.transforms.normalize.messages.schemas import may_hold_null, unpadded_tool
+from tokenloom.transforms.normalize.values import (
+    as_structure,
+    is_blank,
+    kind_of,
+    listed,
+    quoted,
+    unpacked,
+)
 
-# What Anthropic, MCP and Gemini call a tool's "parameters".
+# What Anthropic, MCP, Bedrock and Gemini call a tool's "parameters".
 _SCHEMAS = ("input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 _DECLARATIONS = ("functionDeclarations", "function_declarations")
 _GEMINI_TYPES = ("OBJECT", "ARRAY", "STRING", "NUMBER", "INTEGER", "BOOLEAN", "NULL")
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
-_BOOKKEEPING = frozenset({"name", "function", "type", "id", "call_id", "index", "status"})
-_CALL_KEYS = _BOOKKEEPING.union(_ARGUMENTS)
+# Where a call has both, its result names the "call_id".
+_IDS = ("call_id", "id", "toolUseId", "tool_use_id", "tool_call_id")
+# A stream's notes on a call, each a number or one word.
+_PROGRESS = ("index", "status")
+_BOOKKEEPING = frozenset({"name", "function", "type", *_IDS, *_PROGRESS})
+_CALL_KEYS = _BOOKKEEPING.difference(_PROGRESS) | {"arguments"}
 
 
 def read_tools(value: Any, field: str, reading: Reading) -> list[dict[str, Any]] | None:
@@ -20,7 +33,13 @@ def read_tools(value: Any, field: str, reading: Reading) -> list[dict[str, Any]]
     if is_blank(value):
         return None
     tools = []
-    for tool in _objects(value, field, Reason.INVALID_FIELD):
+    given = _objects(value, field, Reason.INVALID_FIELD)
+    if "config" in field.lower() and len(given) == 1:
+        # Bedrock's "toolConfig" holds the tools. Gemini's holds only a choice among them.
+        config = dict(given[0])
+        given = _objects(config.pop("tools", None), f"{field}.tools", Reason.INVALID_FIELD)
+        reading.unused.add_leftovers(config, field)
+    for tool in given:
         if isinstance(function := tool.get("function"), dict):
             is_plain = function.keys().isdisjoint(_SCHEMAS)
             tools.append(tool if is_plain else _wrapped(function, f"{field}[].function", reading))
@@ -29,11 +48,15 @@ def read_tools(value: Any, field: str, reading: Reading) -> list[dict[str, Any]]
         elif key := next((key for key in _DECLARATIONS if tool.get(key) is not None), None):
             declared = _objects(tool[key], field, Reason.INVALID_FIELD)
             tools += [_wrapped(_json_types(it), f"{field}[].{key}[]", reading) for it in declared]
-            others = {name: True for name in tool if name != key and tool[name] is not None}
+            others = {
+                name: it or True for name, it in tool.items() if name != key and it is not None
+            }
             reading.unused.add_leftovers(others, f"{field}[]")
-        else:
+        elif isinstance(specification := tool.get("toolSpec"), dict):
+            tools.append(_wrapped(specification, f"{field}[].toolSpec", reading))
+        elif tool.get("cachePoint") is None:
             tools.append(tool)
-    return tools or None
+    return (list(map(unpadded_tool, tools)) if may_hold_null(tools) else tools) or None
 
 
 def _wrapped(tool: dict[str, Any], path: str, reading: Reading) -> dict[str, Any]:
@@ -41,6 +64,8 @@ def _wrapped(tool: dict[str, Any], path: str, reading: Reading) -> dict[str, Any
     for key, item in tool.items():
         if key in _SCHEMAS:
             if item is not None:
+                if isinstance(item, dict) and item.keys() == {"json"}:
+                    item = item["json"]
                 function["parameters"] = as_structure(item, f"{path}.{key}")
         elif key == "cache_control":
             reading.unused.add_leftovers({key: item}, path)
@@ -65,13 +90,24 @@ def _json_types(schema: Any) -> Any:
     }
 
 
-def read_calls(value: Any, path: str, reading: Reading) -> list[dict[str, Any]]:
-    """One call or several. Arguments become an object, so no template encodes them twice."""
+def read_calls(
+    value: Any, path: str, reading: Reading
+) -> tuple[list[dict[str, Any]], dict[int, float]]:
+    """One call or several, and by their numbers the weights that some may have.
+
+    Arguments become an object, so no template encodes them twice.
+    """
     if is_blank(value):
-        return []
-    calls = _objects(value, path, Reason.INVALID_TOOL_CALL)
-    path = f"{path}[]" if isinstance(value, list) else path
-    return [_read_call(call, path, reading) for call in calls]
+        return [], {}
+    calls, weights = [], {}
+    place = f"{path}[]" if isinstance(value, list) else path
+    for number, call in enumerate(_objects(value, path, Reason.INVALID_TOOL_CALL)):
+        # With its arguments beside its name, a call's "weight" would be one of them.
+        if not MARKS.isdisjoint(call) and not call.keys().isdisjoint(("function", *_ARGUMENTS)):
+            call = dict(call)
+            weights[number] = take_weight(call, "assistant", place, reading)
+        calls.append(_read_call(call, place, reading))
+    return calls, weights
 
 
 def _objects(value: Any, field: str, reason: Reason) -> list[dict[str, Any]]:
@@ -92,11 +128,15 @@ def _read_call(call: dict[str, Any], path: str, reading: Reading) -> dict[str, A
     name = function.get("name") if isinstance(function, dict) else None
     if not isinstance(name, str) or is_blank(name):
         raise Rejected(Reason.INVALID_TOOL_CALL, f'A tool call in {quoted(path)} has no "name".')
-    identity = {} if is_blank(call.get("id")) else {"id": str(call["id"])}
+    id = next((call[key] for key in _IDS if not is_blank(call.get(key))), None)
+    identity = {} if id is None else {"id": str(id)}
     keys = call | function
     arguments = _read_arguments(keys, name)
     if not _CALL_KEYS.issuperset(keys):
-        for key in sorted(keys.keys() - _CALL_KEYS, key=str):
+        taken = next((key for key in _ARGUMENTS if not is_blank(keys.get(key))), None)
+        for key in sorted(keys.keys() - _CALL_KEYS - {taken}, key=str):
+            if key in _PROGRESS and " " not in str(keys[key]):
+                continue
             parent = path if key in call else f"{path}.function"
             reading.unused.add_leftovers({str(key): keys[key]}, parent)
     return {**identity, "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -111,6 +151,8 @@ def _read_arguments(call: dict[str, Any], name: str) -> dict[str, Any]:
     given = (call.get(key) for key in _ARGUMENTS)
     arguments: Any = next((value for value in given if not is_blank(value)), {})
     arguments = as_structure(arguments, "arguments", Reason.INVALID_TOOL_CALL)
+    if isinstance(arguments, str):  # An export has encoded the JSON string once more.
+        arguments = unpacked(arguments)
     if not isinstance(arguments, dict):
         detail = f"The arguments of {quoted(name)} are {kind_of(arguments)}, and must be an object."
         raise Rejected(Reason.INVALID_TOOL_CALL, detail)

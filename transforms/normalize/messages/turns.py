@@ -1,21 +1,24 @@
 """A list of items to a conversation. An item is a message, a pair of turns, or a piece of one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-from tokenloom.transforms.core.records import Conversation, Message
+from tokenloom.transforms.core.choices import Kind
+from tokenloom.transforms.core.records import Conversation, Message, Weight
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.normalize.layout import Reading
 from tokenloom.transforms.normalize.messages.content import (
     MessageContent,
     read_content,
     read_tool_result,
+    shifted,
     take_identity,
 )
-from tokenloom.transforms.normalize.messages.marks import Range, merged, take_mark, take_ranges
-from tokenloom.transforms.normalize.messages.tools import read_calls
+from tokenloom.transforms.normalize.messages.endings import check_complete
+from tokenloom.transforms.normalize.messages.marks import Range, merged, take_ranges, take_weight
+from tokenloom.transforms.normalize.shapes import SPEAKER_KEYS
 from tokenloom.transforms.normalize.values import (
     as_list,
     as_optional_text,
@@ -23,6 +26,7 @@ from tokenloom.transforms.normalize.values import (
     fold,
     folded_keys,
     is_blank,
+    is_missing,
     kind_of,
     listed,
     quoted,
@@ -34,14 +38,15 @@ _ROLES = {
     "developer": "developer",
     **dict.fromkeys(("user", "human", "prompter"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "chatbot", "ai"), "assistant"),
-    **dict.fromkeys(("tool", "observation", "function", "ipython"), "tool"),
+    **dict.fromkeys(("tool", "observation", "function", "ipython", "environment"), "tool"),
     **dict.fromkeys(("function_response", "tool_response", "function_call_output"), "tool"),
 }
 # ShareGPT and the Responses API give a call an item of its own, and the latter reasoning too.
 _CALL_ROLES = frozenset({"function_call", "tool_call"})
 _REASONING = "reasoning"
 _ITEM_TYPES = ("function_call", "function_call_output", _REASONING)
-_CONTENT_KEYS = ("content", "value", "text", "parts")
+_HARMONY_TOOL = "functions."
+_CONTENT_KEYS = ("content", "value", "text", "parts", "utterance", "message")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 # The keys of a request and its answer in one item.
 _REQUEST_KEYS = ("human", "user", "input", "query", "question", "prompt", "instruction")
@@ -60,53 +65,73 @@ _NAMES_A_SPEAKER = re.compile(
 class _Turn:
     message: Message
     speaker: str = ""
-    is_trained: bool = True
-    untrained: tuple[Range, ...] = ()
+    weight: float = 1.0
+    untrained: Sequence[Range] = ()
+    # Factors for its parts.
+    weights: Sequence[Weight] = ()
 
 
 def holds_messages(value: Any) -> bool:
-    """For a field that may be plain text or messages, perhaps stored in a string."""
+    """Whether a field holds messages, perhaps stored in a string, and not plain text."""
     if type(value) is str:
         return bool(_STORED_MESSAGES.match(value) and _NAMES_A_SPEAKER.search(value))
     return isinstance(value, list | dict)
 
 
 def read_messages(value: Any, field: str, reading: Reading) -> Conversation:
-    """Most lists hold only a role and a text, and the loop here is enough for them."""
     if type(value) is not list:
         if is_blank(value):
             detail = f"{quoted(field)} is empty, and must hold messages."
             raise Rejected(Reason.MISSING_FIELD, detail)
         value = as_list(value, field)
-    messages: list[Message] = []
-    try:
-        for item in value:
+    plain = _plain_messages(value)
+    if all(plain):
+        return Conversation(cast(list[Message], plain))
+    return _read_any_messages(value, plain, field, reading)
+
+
+def _plain_messages(items: list[Any]) -> list[Message | None]:
+    """The message of each item that holds only a role and a text, and None for any other."""
+    messages: list[Message | None] = []
+    for item in items:
+        try:
             if "role" in item:
                 role, content = item["role"], item["content"]
             else:
                 role, content = item["from"], item["value"]
-            if len(item) != 2 or type(content) is not str:
-                break
-            messages.append({"role": _ROLES[role], "content": content})
-        else:
-            return Conversation(messages)
-    except (KeyError, TypeError):
-        pass
-    return _read_any_messages(value, field, reading)
+            is_plain = len(item) == 2 and type(content) is str
+            messages.append({"role": _ROLES[role], "content": content} if is_plain else None)
+        except (KeyError, TypeError):
+            messages.append(None)
+    return messages
 
 
-def _read_any_messages(items: list[Any], field: str, reading: Reading) -> Conversation:
+def _read_any_messages(
+    items: list[Any], plain: list[Message | None], field: str, reading: Reading
+) -> Conversation:
     turns: list[_Turn] = []
+    one_call = reading.shaping.template.one_call_a_turn
     if are_role_tuples(items):
         items = [{"role": role, "content": content} for role, content in items]
-    for item in items:
+    for item, message in zip(items, plain, strict=True):
+        if message and not (turns and turns[-1].speaker == _REASONING):
+            turns.append(_Turn(message))
+            continue
         for keys in _messages_in(item, field):
             for turn in _take_turns(keys, field, reading):
-                if not (turns and _join(turns[-1], turn, field)):
+                if not (turns and _join(turns[-1], turn, field, one_call)):
                     turns.append(turn)
-    untrained = frozenset(at for at, turn in enumerate(turns) if not turn.is_trained)
+    untrained = frozenset(at for at, turn in enumerate(turns) if not turn.weight)
     ranges = tuple((at, *each) for at, turn in enumerate(turns) for each in turn.untrained)
-    return Conversation([turn.message for turn in turns], None, untrained, ranges)
+    weights = [
+        each._replace(message=at)
+        for at, turn in enumerate(turns)
+        if turn.weight and (turn.weights or turn.weight != 1)
+        for each in (Weight(turn.weight), *turn.weights)
+        if each.value != 1
+    ]
+    chat = Conversation([turn.message for turn in turns], None, untrained, ranges)
+    return chat.with_weights(weights) if weights else chat
 
 
 def are_role_tuples(items: list[Any]) -> bool:
@@ -159,13 +184,17 @@ def _take_turns(keys: dict[str, Any], field: str, reading: Reading) -> Iterator[
     path = f"{field}[]"
     speaker = _take_speaker(keys, field)
     role = _ROLES.get(speaker, "assistant")
-    is_trained = take_mark(keys, role, path, reading)
+    weight = take_weight(keys, role, path, reading)
+    own = {key: keys.pop(key) for key in _read_by_template(keys, role, reading)}
+    if "channel" in keys:
+        speaker = _take_channel(keys, speaker, path, reading)
     content = _take_content(keys, speaker, path, reading)
     message: Message = {"role": role, "content": content.text}
-    untrained = content.untrained
     if keys:
         _take_reasoning_and_calls(keys, content, path, reading)
-        untrained += take_ranges(keys, content.text, role, path, reading)
+        untrained, weights = take_ranges(keys, content.text, role, path, reading)
+        content.untrained += untrained
+        content.weights += weights
     if role != "assistant" and (content.calls or content.reasoning):
         detail = f"A {role} message in {quoted(field)} has tool calls or reasoning."
         raise Rejected(Reason.INVALID_FIELD, f"{detail} Only the assistant's can.")
@@ -174,8 +203,11 @@ def _take_turns(keys: dict[str, Any], field: str, reading: Reading) -> Iterator[
     if content.calls:
         message["tool_calls"] = content.calls
     if keys:
-        take_identity(keys, message, path, "tool_call_id")
+        take_identity(keys, message, path)
+        if weight and role == "assistant":
+            check_complete(keys, path, reading.task)
         reading.unused.add_leftovers(keys, path)
+    message.update(own)  # type: ignore[typeddict-item]
     if content.results:
         if role == "assistant":
             detail = f"An assistant message in {quoted(field)} holds a tool's result."
@@ -185,55 +217,89 @@ def _take_turns(keys: dict[str, Any], field: str, reading: Reading) -> Iterator[
             return
     if role != "assistant":
         yield _Turn(message)
-    elif is_trained and (untrained or False in content.other_marks):
-        yield _partly_trained(message, speaker, content, field)
-    elif speaker != _REASONING or "reasoning_content" in message:
-        yield _Turn(message, speaker, is_trained)
+    elif speaker == _REASONING:
+        if "reasoning_content" in message:
+            whole = Weight(weight, Kind.REASONING, 0, len(content.reasoning))
+            yield _Turn(message, speaker, float(weight > 0), (), [whole, *content.weights])
+    elif not (weight and (content.untrained or content.weights)):
+        yield _Turn(message, speaker, weight)
+    elif content.is_all_masked():
+        yield _Turn(message, speaker, 0.0)
+    else:
+        yield _Turn(message, speaker, weight, merged(content.untrained), content.weights)
 
 
-def _partly_trained(message: Message, speaker: str, content: MessageContent, field: str) -> _Turn:
-    untrained = merged(content.untrained)
-    has_trained_text = sum(end - start for start, end in untrained) < len(content.text)
-    if not has_trained_text and True not in content.other_marks:
-        return _Turn(message, speaker, is_trained=False)
-    if False in content.other_marks:
-        raise _cannot_mask(field)
-    return _Turn(message, speaker, untrained=tuple(untrained))
+def _read_by_template(keys: dict[str, Any], role: str, reading: Reading) -> list[str]:
+    wanted = reading.shaping.template.turn_keys
+    return [key for whose, key in wanted if whose == role and not is_missing(keys.get(key))]
 
 
-def _cannot_mask(field: str) -> Rejected:
-    return Rejected(
-        Reason.INVALID_FIELD,
-        f"A turn in {quoted(field)} is trained, but its reasoning or a call is marked not to be. "
-        "Within a turn, only text can be left untrained. Mark the whole turn, or remove the part.",
-    )
+def _take_channel(keys: dict[str, Any], speaker: str, path: str, reading: Reading) -> str:
+    """Harmony gives reasoning and each call a message of its own. Returns the kind of piece."""
+    channel, recipient = fold(keys["channel"]), keys.get("recipient")
+    if channel not in ("analysis", "commentary", "final"):
+        return speaker
+    del keys["channel"]
+    if _ROLES.get(speaker) != "assistant":
+        if isinstance(keys.get("name"), str):
+            keys["name"] = keys["name"].removeprefix(_HARMONY_TOOL)
+        return speaker
+    if is_blank(recipient) or recipient in ("all", "user"):
+        return _REASONING if channel == "analysis" else speaker
+    name, value = take(keys, *_CONTENT_KEYS)
+    keys["name"] = str(keys.pop("recipient")).removeprefix(_HARMONY_TOOL)
+    if isinstance(value, list):
+        value = read_content(value, "assistant", f"{path}.{name}", reading).text
+    keys["arguments"] = value
+    return "function_call"
 
 
-def _join(before: _Turn, turn: _Turn, field: str) -> bool:
-    """Adds `turn` to the one before it, if both are pieces of one assistant turn."""
+def _join(before: _Turn, turn: _Turn, field: str, one_call: bool) -> bool:
+    """Adds `turn` to the one before it, if both are pieces of one assistant turn.
+    With `one_call`, a second call is a turn of its own."""
     first, second = before.message, turn.message
     if first["role"] != "assistant" or second["role"] != "assistant":
         return False
     if before.speaker == _REASONING:
-        if turn.is_trained and not before.is_trained:
-            raise _cannot_mask(field)
+        size, is_more = len(first["reasoning_content"]), turn.speaker == _REASONING
+        # Each item keeps its own weight, so the reasoning's is a factor of the turn's.
+        apart = Weight(1 / (turn.weight or 1), Kind.REASONING, 0, size)
+        later = shifted(turn.weights, reasoning=size + len("\n\n"))
+        before.weights = [*before.weights, apart, *later]
         pieces = filter(None, [first["reasoning_content"], second.get("reasoning_content")])
         before.message = first | second | {"reasoning_content": "\n\n".join(pieces)}
-        before.speaker, before.is_trained = turn.speaker, turn.is_trained
-        before.untrained = turn.untrained
+        before.weight = max(before.weight, turn.weight) if is_more else turn.weight
+        before.speaker, before.untrained = turn.speaker, turn.untrained
         return True
-    if turn.speaker not in _CALL_ROLES or turn.is_trained != before.is_trained:
+    if turn.speaker not in _CALL_ROLES or (one_call and "tool_calls" in first):
         return False
+    if bool(turn.weight) != bool(before.weight):
+        raise Rejected(
+            Reason.INVALID_FIELD,
+            f"A tool call in {quoted(field)} belongs to the assistant's message before it, and "
+            "only one of the two is marked as trained. Mark both alike, or make them parts of "
+            "one message.",
+        )
     if "reasoning_content" in second:
         if "reasoning_content" in first or "tool_calls" in first:
             return False
         first["reasoning_content"] = second["reasoning_content"]
-    first["tool_calls"] = first.get("tool_calls", []) + second["tool_calls"]
+    earlier = first.get("tool_calls", [])
+    if turn.weights or turn.weight != before.weight:
+        sizes = {
+            Kind.TOOL_CALLS: second["tool_calls"],
+            Kind.REASONING: second.get("reasoning_content"),
+        }
+        factor = turn.weight / before.weight
+        apart_from_text = [Weight(factor, kind, 0, len(it)) for kind, it in sizes.items() if it]
+        later = shifted([*apart_from_text, *turn.weights], calls=len(earlier))
+        before.weights = [*before.weights, *later]
+    first["tool_calls"] = earlier + second["tool_calls"]
     return True
 
 
 def _take_speaker(keys: dict[str, Any], field: str) -> str:
-    given = take(keys, "role", "from")[1]
+    given = take(keys, *SPEAKER_KEYS)[1]
     if keys.get("type") == "message":
         del keys["type"]
     elif is_blank(given) and keys.get("type") in _ITEM_TYPES:
@@ -268,10 +334,11 @@ def _take_content(
     if speaker == _REASONING:
         name, parts = take(keys, "content", "text", "summary")
         parts = parts if isinstance(parts, list) else [parts or ""]
-        pieces = [read_content([part], "assistant", f"{path}.{name}", reading) for part in parts]
-        if any(it.untrained or False in it.other_marks for it in pieces):
-            raise _cannot_mask(path)
-        return MessageContent(reasoning="\n\n".join(it.reasoning + it.text for it in pieces))
+        content = MessageContent()
+        for number, part in enumerate(parts):
+            content.add_reasoning("\n\n" if number else "")
+            content.add_as_reasoning(read_content([part], "assistant", f"{path}.{name}", reading))
+        return content
     if speaker == "function_call_output":
         keys["tool_call_id"] = keys.pop("call_id", None)
         return read_tool_result(keys.pop("output", None), f"{path}.output", reading)
@@ -286,7 +353,10 @@ def _take_content(
 
 
 def _take_call(keys: dict[str, Any], path: str, reading: Reading) -> MessageContent:
-    """ShareGPT has the call as its text, maybe after reasoning. The Responses API has keys."""
+    """The call of a message that is one.
+
+    ShareGPT has the call as its text, maybe after reasoning. The Responses API has keys.
+    """
     name, value = take(keys, *_CONTENT_KEYS)
     reasoning = ""
     if is_blank(value) and "name" in keys:
@@ -294,10 +364,11 @@ def _take_call(keys: dict[str, Any], path: str, reading: Reading) -> MessageCont
         value["id"] = take(keys, "call_id", "id")[1]
     elif isinstance(value, str) and value.lstrip().startswith("<"):
         reasoning, value = _untagged(value)
-    calls = read_calls(value, f"{path}.{name}", reading)
-    if not calls:
+    content = MessageContent("", reasoning)
+    content.add_calls(value, f"{path}.{name}", reading)
+    if not content.calls:
         raise Rejected(Reason.INVALID_TOOL_CALL, f"A tool call in {quoted(path)} is empty.")
-    return MessageContent("", reasoning, calls)
+    return content
 
 
 def _untagged(text: str) -> tuple[str, str]:
@@ -315,15 +386,15 @@ def _take_reasoning_and_calls(
     keys: dict[str, Any], content: MessageContent, path: str, reading: Reading
 ) -> None:
     name, value = take(keys, "tool_calls", "function_call")
-    calls = read_calls(value, f"{path}.{name}", reading)
+    if value is not None:
+        content.add_calls(value, f"{path}.{name}", reading)
     name, value = take(keys, *_REASONING_KEYS)
+    if value is None:
+        return
+    own = MessageContent()
     if isinstance(value, list):
-        parts = read_content(value, "assistant", f"{path}.{name}", reading)
-        value = parts.reasoning + parts.text
-        if parts.untrained or False in parts.other_marks:
-            content.other_marks.add(False)
-    reasoning = as_optional_text(value, path)
-    content.calls += calls
-    content.reasoning = reasoning + content.reasoning
-    if calls or reasoning:
-        content.other_marks.add(True)
+        own.add_as_reasoning(read_content(value, "assistant", f"{path}.{name}", reading))
+    else:
+        own.add_reasoning(as_optional_text(value, path))
+    content.weights = own.weights + shifted(content.weights, reasoning=len(own.reasoning))
+    content.reasoning = own.reasoning + content.reasoning

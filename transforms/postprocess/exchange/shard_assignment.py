@@ -2,16 +2,28 @@
 
 Before any shuffle, a split holds source after source: each whole pass, and then the remainder.
 A row's position in its split is thus known without looking at any other unit's rows.
+
+A unit that stays as it is keeps its own shard, and divides its split into sections of new shards.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
-from tokenloom.transforms.core.units import TRAIN
+import msgspec
+
+from tokenloom.transforms.core.statistics import Counts
 from tokenloom.transforms.postprocess.selection import Extent, Portion, Selection
 from tokenloom.transforms.postprocess.settings import PostprocessSettings, StoredUnit
 from tokenloom.transforms.postprocess.split import VALIDATION
+
+
+class Section(NamedTuple):
+    """The rows of a split that follow so many of its unchanged units."""
+
+    split: str
+    unchanged_before: int
 
 
 @dataclass(frozen=True)
@@ -19,7 +31,8 @@ class RowRun:
     """One portion of a unit, written `copies` times, each copy a `stride` after the last."""
 
     portion: Portion
-    split: str
+    section: Section
+    # Within the section.
     start: Extent
     stride: Extent
     copies: int
@@ -35,52 +48,84 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class SplitShards:
+class SectionShards:
     extent: Extent
     # Numbered across all splits.
     shards: range
     shuffled: bool
 
 
+@dataclass(frozen=True)
+class ShardPlan:
+    # In the order of the output.
+    sections: dict[Section, SectionShards]
+    # They are made as they are read, once.
+    assignments: Iterator[Assignment]
+    # The number of the unchanged unit that comes right after a section.
+    followed_by: dict[Section, int]
+
+
 def plan_shards(
-    selected: Sequence[tuple[StoredUnit, Selection]], settings: PostprocessSettings, shard_size: int
-) -> tuple[dict[str, SplitShards], list[Assignment]]:
-    """`shard_size` is in tokens."""
+    selected: Sequence[tuple[StoredUnit, Selection]],
+    unchanged: Collection[int],
+    settings: PostprocessSettings,
+    shard_size: int,
+) -> ShardPlan:
+    """Which rows go into which shard.
+
+    `shard_size` is in tokens. The `unchanged` units have each of their rows once.
+    """
     runs: dict[int, list[RowRun]] = {unit.number: [] for unit, _ in selected}
-    ends = dict.fromkeys(settings.splits, Extent())
+    # For each split, the extent of each section so far.
+    ends = {split: [Extent()] for split in settings.splits}
+    followed_by = {}
 
     def append(split: str, selections: list[Selection], portion: Portion, copies: int = 1) -> None:
         stride = sum((selection.extents[portion] for selection in selections), Extent())
-        start = ends[split]
+        extents = ends[split]
         for selection in selections:
-            extent = selection.extents[portion]
-            if extent.rows:
-                at_once = max(1, shard_size // extent.size)
+            extent, section = selection.extents[portion], Section(split, len(extents) - 1)
+            if extent.rows and selection.unit in unchanged:
+                followed_by[section] = selection.unit
+                extents.append(Extent())
+            elif extent.rows:
+                at_once, start = max(1, shard_size // extent.size), extents[-1]
                 runs[selection.unit] += [
-                    RowRun(portion, split, start + stride * n, stride, min(at_once, copies - n))
+                    RowRun(portion, section, start + stride * n, stride, min(at_once, copies - n))
                     for n in range(0, copies, at_once)
                 ]
-            start += extent
-        ends[split] += stride * copies
+                extents[-1] += extent
+        extents[-1] += stride * (copies - 1)
 
     for (split, _), of_source in groupby(selected, key=lambda it: (it[0].split, it[0].source)):
-        selections = [selection for _, selection in of_source]
+        selections = _without_counts(of_source)
         append(split, selections, Portion.EVERY_PASS, selections[0].passes)
         append(split, selections, Portion.REMAINDER)
     if settings.validation_fraction:
-        append(VALIDATION, [selection for _, selection in selected], Portion.HELD_OUT)
+        append(VALIDATION, _without_counts(selected), Portion.HELD_OUT)
 
-    assignments: list[Assignment] = []
-    for unit, selection in selected:
-        for batch in _batched(runs[unit.number], selection, shard_size):
-            assignments.append(Assignment(len(assignments), unit, batch))
-    return dict(_number_shards(ends, settings, shard_size)), assignments
+    batches = (
+        (unit, batch)
+        for unit, selection in selected
+        for batch in _batched(runs.pop(unit.number), selection, shard_size)
+    )
+    assignments = (Assignment(number, *it) for number, it in enumerate(batches))
+    return ShardPlan(dict(_number_shards(ends, settings, shard_size)), assignments, followed_by)
+
+
+def _without_counts(selected: Iterable[tuple[StoredUnit, Selection]]) -> list[Selection]:
+    """The selections, less what takes most of their memory."""
+    nothing = Counts()
+    return [msgspec.structs.replace(selection, counts=nothing) for _, selection in selected]
 
 
 def _batched(
     runs: Sequence[RowRun], selection: Selection, shard_size: int
 ) -> Iterator[tuple[RowRun, ...]]:
-    """A unit that is not repeated stays in one batch, so that it is read once."""
+    """Groups runs of rows into batches of about a shard.
+
+    A unit that is not repeated stays in one batch, so that it is read once.
+    """
     most = max(shard_size, sum(extent.size for extent in selection.extents))
     batch: list[RowRun] = []
     total = 0
@@ -96,13 +141,12 @@ def _batched(
 
 
 def _number_shards(
-    extents: dict[str, Extent], settings: PostprocessSettings, shard_size: int
-) -> Iterator[tuple[str, SplitShards]]:
+    extents: dict[str, list[Extent]], settings: PostprocessSettings, shard_size: int
+) -> Iterator[tuple[Section, SectionShards]]:
     first = 0
-    for split, extent in extents.items():
-        count = min(extent.rows, -(-extent.size // shard_size))
-        # A split that was given keeps its order, so that predictions line up with its file.
-        is_of_train = split == TRAIN or (split == VALIDATION and settings.validation_fraction > 0)
-        shuffled = settings.shuffle and is_of_train
-        yield split, SplitShards(extent, range(first, first + count), shuffled)
-        first += count
+    for split, of_sections in extents.items():
+        for number, extent in enumerate(of_sections):
+            count = min(extent.rows, -(-extent.size // shard_size))
+            shards = SectionShards(extent, range(first, first + count), settings.shuffles(split))
+            yield Section(split, number), shards
+            first += count

@@ -59,9 +59,13 @@ def type_holding(kinds: Iterable[str]) -> str:
 
 
 def carried_columns(
-    texts: pa.Table, carried: Sequence[Carried]
-) -> Iterator[tuple[str, pa.ChunkedArray]]:
-    return ((each.column, texts[each.field].cast(each.type)) for each in carried)
+    texts: pa.Table, records: pa.ChunkedArray, carried: Sequence[Carried]
+) -> Iterator[tuple[str, pa.Array | pa.ChunkedArray]]:
+    """Each column for these positions in `texts`. It is all null if `texts` lacks its field."""
+    for each in carried:
+        has_field = each.field in texts.column_names
+        values = texts[each.field].take(records) if has_field else pa.nulls(len(records))
+        yield each.column, values.cast(each.type)
 
 
 def _kind_of(value: Any) -> str:

@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
-from tokenloom.transforms.core.ragged import Ints, offsets_of
+from tokenloom.transforms.core.ragged import Ints, Ragged, ints, offsets_of
 from tokenloom.transforms.core.records import (
     Completion,
     Conversation,
@@ -30,7 +32,7 @@ _INVERSE = pow(_BASE, -1, 2**64)
 
 
 class _CharacterMap(dict[int, str | None]):
-    """For `str.translate`. It looks a character up when it first meets it."""
+    """A table for `str.translate` that normalizes a character when it first meets it."""
 
     def __init__(self, punctuation: str | None) -> None:
         self._punctuation = punctuation
@@ -49,6 +51,8 @@ class _CharacterMap(dict[int, str | None]):
 
 _SPLITTING = _CharacterMap(" ")
 _JOINING = _CharacterMap(None)
+# For `bytes.translate`: a space for each ASCII character that is no part of a word.
+_ASCII_GAPS = bytes(code if code > 127 or chr(code).isalnum() else ord(" ") for code in range(256))
 
 
 def words_of(text: str, punctuation_splits: bool = True) -> list[str]:
@@ -56,18 +60,45 @@ def words_of(text: str, punctuation_splits: bool = True) -> list[str]:
     >>> words_of("Janet’s  DUCKS: 鸭蛋"), words_of("Janet’s $1,000", punctuation_splits=False)
     (['janet', 's', 'ducks', '鸭', '蛋'], ['janets', '1000'])
     """
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    return folded.translate(_SPLITTING if punctuation_splits else _JOINING).split()
+    return _folded(text).translate(_SPLITTING if punctuation_splits else _JOINING).split()
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _hashes_of(words: Iterable[str]) -> bytes:
+    return b"".join(map(xxhash.xxh3_64_digest, map(str.encode, words)))
 
 
 class HashedWords:
     """A 64-bit hash of each word of several texts, end to end."""
 
-    def __init__(self, texts: Iterable[Sequence[str]]) -> None:
-        digests = [b"".join(map(xxhash.xxh3_64_digest, map(str.encode, text))) for text in texts]
-        self._words = np.frombuffer(b"".join(digests), "<u8")
-        self.lengths: Ints = np.array([len(digest) // 8 for digest in digests], np.int64)
-        self.offsets = offsets_of(self.lengths)
+    def __init__(self, words: Hashes, lengths: Ints) -> None:
+        self._words, self.lengths, self.offsets = words, lengths, offsets_of(lengths)
+
+    @staticmethod
+    def of_words(texts: Iterable[Sequence[str]]) -> "HashedWords":
+        digests = list(map(_hashes_of, texts))
+        return HashedWords(np.frombuffer(b"".join(digests), "<u8"), ints(map(len, digests)) // 8)
+
+    @staticmethod
+    def of_texts(texts: Iterable[str]) -> "HashedWords":
+        """Equals `of_words(map(words_of, texts))`. Arrow cuts the texts into pieces at ASCII gaps,
+        and Python sees each distinct piece only once."""
+        spaced = [_folded(text).encode().translate(_ASCII_GAPS) for text in texts]
+        pieces = pc.ascii_split_whitespace(
+            pa.array(spaced, pa.large_binary()).view(pa.large_string())
+        )
+        coded = pc.dictionary_encode(pieces.flatten())
+        distinct = coded.dictionary.view(pa.large_binary()).to_numpy(False)
+        digests = list(map(xxhash.xxh3_64_digest, distinct))
+        for at in np.flatnonzero(~pc.ascii_is_alnum(coded.dictionary).to_numpy(False)).tolist():
+            digests[at] = _hashes_of(distinct[at].decode().translate(_SPLITTING).split())
+        counts = ints(map(len, digests)) // 8
+        of_distinct = Ragged(np.frombuffer(b"".join(digests), "<u8"), offsets_of(counts))
+        words = of_distinct.take(coded.indices.to_numpy())
+        return HashedWords(words.values, np.diff(words.offsets[pieces.offsets.to_numpy()]))
 
     def grams(self, size: int) -> tuple[Hashes, Ints]:
         """A hash of every `size` words in a row, and the text that they are in."""
@@ -113,20 +144,15 @@ def hashed_batches(
         batch.append("\n".join(_texts(record, with_system)))
         size += len(batch[-1])
         if size >= _CHARACTERS_AT_A_TIME or done == len(records):
-            yield done - len(batch), HashedWords(map(words_of, batch))
+            yield done - len(batch), HashedWords.of_texts(batch)
             batch, size = [], 0
 
 
-def strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(item)
-
-
 def _texts(record: Record, with_system: bool) -> list[str]:
-    """The system turn is optional, since a great many different records can share it."""
+    """The texts of a record.
+
+    The system turn is optional, since a great many different records can share it.
+    """
     if isinstance(record, Conversation):
         texts = []
         for message in record.messages:
@@ -152,5 +178,5 @@ def _texts(record: Record, with_system: bool) -> list[str]:
 
 
 def _call_text(call: dict[str, Any]) -> str:
-    """As Python would print it, an argument's line breaks would stick to its words."""
+    """A call as text. In Python's spelling, an argument's line breaks would stick to its words."""
     return str(call["function"]).replace("\\n", " ").replace("\\t", " ")

@@ -10,12 +10,15 @@ import msgspec
 import pyarrow as pa
 
 from tokenloom.transforms.core.errors import TokenloomError
+from tokenloom.transforms.core.nesting import MAX_NESTING
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.normalize.unused import ignore_flag
+from tokenloom.transforms.normalize.values import quoted
 from tokenloom.transforms.readers.errors import Unreadable, grows_too_large, not_utf8, too_large
 from tokenloom.transforms.readers.format import UsesColumn
 from tokenloom.transforms.readers.formats.arrow_values import as_count, converter
-from tokenloom.transforms.readers.settings import MAX_NESTING, Limits
+from tokenloom.transforms.readers.settings import Limits
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 # In a slice. A batch's size counts a dictionary's values once, so it says too little about one.
@@ -41,7 +44,7 @@ class ArrowStream:
 
 
 def _outcomes(batch: pa.RecordBatch, limits: Limits) -> list[dict[str, Any] | Rejected]:
-    """A batch with a bad row is halved until that row is alone."""
+    """A record or a reject for each row. A batch is halved until a bad row is alone."""
     try:
         if batch.nbytes <= limits.max_record_size:
             return [*_records(batch)]
@@ -51,9 +54,24 @@ def _outcomes(batch: pa.RecordBatch, limits: Limits) -> list[dict[str, Any] | Re
     except (ValueError, OverflowError, KeyError, pa.ArrowException) as error:
         rejected = Rejected(Reason.INVALID_ROW, f"A value cannot be read: {error}.")
     if len(batch) <= 1:
-        return [rejected] * len(batch)
+        return [_naming_its_column(rejected, batch, limits)] * len(batch)
     half = len(batch) // 2
     return _outcomes(batch[:half], limits) + _outcomes(batch[half:], limits)
+
+
+def _naming_its_column(rejected: Rejected, row: pa.RecordBatch, limits: Limits) -> Rejected:
+    """Adds the remedy where one column alone is at fault, since the run may have no use for it."""
+    if row.num_columns < 2:
+        return rejected
+    faulty = [
+        name
+        for name in row.schema.names
+        if any(isinstance(it, Rejected) for it in _outcomes(row.select([name]), limits))
+    ]
+    if len(faulty) != 1:
+        return rejected
+    remedy = f"It is in {quoted(faulty[0])}. If that does not matter, add {ignore_flag(faulty[0])}"
+    return Rejected(rejected.reason, f"{rejected.detail} {remedy}")
 
 
 def _records(batch: pa.RecordBatch) -> list[dict[str, Any]]:
@@ -92,15 +110,19 @@ def check_schema(schema: pa.Schema) -> None:
 
 
 def unused_columns(schema: pa.Schema, uses: UsesColumn) -> tuple[str, ...]:
-    return tuple(field.name for field in schema if not uses(field.name, _has_keys(field.type)))
+    return tuple(field.name for field in schema if not uses(field.name, _is_telling(field.type)))
 
 
-def _has_keys(kind: pa.DataType) -> bool:
+def _is_telling(kind: pa.DataType, in_a_list: bool = False) -> bool:
+    """Whether the type can hold text or a verdict. Bytes, dates and lists of numbers cannot."""
+    types = pa.types
     if isinstance(kind, pa.BaseExtensionType):
-        return bool(kind.extension_name == "arrow.json") or _has_keys(kind.storage_type)
+        return _is_telling(kind.storage_type, in_a_list)
     if hasattr(kind, "value_type"):
-        return _has_keys(kind.value_type)
-    return bool(kind.num_fields)
+        return _is_telling(kind.value_type, in_a_list or not types.is_dictionary(kind))
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+        return not in_a_list
+    return bool(kind.num_fields) or not (types.is_temporal(kind) or "binary" in str(kind))
 
 
 def with_nulls(batch: pa.RecordBatch, names: list[str], unread: tuple[str, ...]) -> pa.RecordBatch:
@@ -112,7 +134,7 @@ def with_nulls(batch: pa.RecordBatch, names: list[str], unread: tuple[str, ...])
 
 
 def class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
-    """From the features that `datasets` keeps in the metadata. Other metadata gives none."""
+    """The class names of each column, from the metadata that `datasets` writes."""
     try:
         features = msgspec.json.decode(schema.metadata[b"huggingface"])["info"]["features"]
         return {
@@ -141,7 +163,7 @@ def batches(stream: IO[bytes], limits: Limits, unread: tuple[str, ...]) -> Itera
 
 
 def _is_file(stream: IO[bytes]) -> bool:
-    """Arrow has a file format and a stream format. This also rewinds."""
+    """Whether it is in Arrow's file format, and not its stream format. It rewinds."""
     stream.seek(0)
     magic = stream.read(6)
     stream.seek(0)
@@ -149,7 +171,7 @@ def _is_file(stream: IO[bytes]) -> bool:
 
 
 def _check_offsets(batch: pa.RecordBatch) -> None:
-    """Arrow trusts a file's offsets, and a wrong one would crash the process."""
+    """Raises for a wrong offset, which Arrow would trust and crash on."""
     batch.validate()
     for column in batch.columns:
         try:

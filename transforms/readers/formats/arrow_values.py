@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from tokenloom.transforms.readers.numbers import parse_float
+from tokenloom.transforms.core.numbers import parse_float
 
 Convert = Callable[[Any], Any]
 
@@ -65,7 +65,7 @@ def _converter_of_present(kind: pa.DataType) -> Convert | None:
 
 
 def _struct(kind: pa.StructType) -> Convert:
-    """A struct has every key that any record has. The null ones were not in this record."""
+    """Converts a struct without its null keys, which the type has for other records."""
     converters = {field.name: convert for field in kind if (convert := converter(field.type))}
     return lambda struct: {
         key: converters[key](value) if key in converters else value

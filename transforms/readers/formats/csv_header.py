@@ -6,12 +6,13 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from tokenloom.transforms.normalize.field_names import count_familiar
 from tokenloom.transforms.readers.errors import Unreadable
-from tokenloom.transforms.readers.format import Detected, FileStart, count_familiar
+from tokenloom.transforms.readers.format import Detected, FileStart
 from tokenloom.transforms.readers.formats.csv_rows import Dialect, Header, Table
 
 _SEPARATORS = ",\t;|"
-_SUFFIXES = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".psv": "|"}
+_DELIMITER_OF = {"csv": ",", "tsv": "\t", "psv": "|"}
 SAMPLE_ROWS = 100
 _MOST_TITLE_ROWS = 20
 _LONGEST_NAME = 100
@@ -40,7 +41,7 @@ class _Reading:
 def detect(sample: FileStart) -> Detected | None:
     """A table by its name, or under any name by its header."""
     declared = _SEPARATOR_LINE.match(sample.data)
-    expected = _SUFFIXES.get(sample.suffix, "")
+    expected = _DELIMITER_OF.get(sample.named_format, "")
     separators = declared.group(1).decode() if declared else expected + _SEPARATORS
     readings = [_read(sample, each, skip=bool(declared)) for each in dict.fromkeys(separators)]
     best = max(filter(None, readings), key=lambda reading: reading.rank, default=None)
@@ -55,8 +56,11 @@ def detect(sample: FileStart) -> Detected | None:
 
 
 def _is_regular(reading: _Reading, suffix: str) -> bool:
-    """Even rows under what look like names. Excel saves a tab-separated table as .txt, but commas
-    there are prose."""
+    """Whether the text looks like a table.
+
+    Even rows under what look like names. Excel saves a tab-separated table as .txt, but commas
+    there are prose.
+    """
     names = reading.names
     has_names = len(names) > 1 and all(_PLAIN_NAME.fullmatch(name) for name in names)
     is_prose = suffix == ".txt" and reading.dialect.separator == ","
@@ -133,7 +137,7 @@ def find_header(rows: dict[int, list[str]]) -> int:
 
 
 def _is_heading(row: list[str], below: list[str]) -> bool:
-    """A row that only groups the columns which the next one names, as merged cells do."""
+    """Whether a row only groups the columns that the next one names, as merged cells do."""
     return 2 * _count_filled(row) <= _count_filled(below) and _are_names(below)
 
 

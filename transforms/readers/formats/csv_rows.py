@@ -77,7 +77,8 @@ class Header:
     names: tuple[str, ...]
 
     def is_record(self, cells: list[str], counters: dict[str, int]) -> bool:
-        """False for a blank row, and for the header again, as where files were joined."""
+        """Whether a row is data: not blank, and not the header again, as where files were
+        joined."""
         names = [cell.lstrip("\ufeff").strip() for cell in cells]
         if not any(names):
             return False
@@ -204,7 +205,10 @@ class Table:
             return row.split("\t")
 
     def _may_be_several_rows(self, row: bytes) -> bool:
-        """In a TSV with no quoting, two quotes that are text can look like the ends of one cell."""
+        """Whether a row over several lines could as well be several rows.
+
+        In a TSV with no quoting, two quotes that are text can look like the ends of one cell.
+        """
         if self.dialect.separator != "\t" or len(self.header.names) < 2 or b'""' in row:
             return False
         lines = row.rstrip(b"\r\n").split(b"\n")
@@ -256,7 +260,7 @@ class Escapes:
         # Many tab-separated files have no quoting, and \" as text.
         strict = row(doubled, bare + (rb'|(?<=\\)"' if separator == "\t" else b""))
         lenient = row(doubled, rb"[^%b\n]++" % between)
-        self._mark = re.compile(rb'\\["%b\r\n]' % between)
+        self._escape = re.compile(rb'\\["%b\r\n]' % between)
         # Each way to escape, with the usual reading that it competes with. Spark escapes only
         # inside quotes, and MySQL everywhere, with or without quoting.
         self._readings = (
@@ -266,7 +270,7 @@ class Escapes:
         )
 
     def may_be_in(self, data: bytes) -> bool:
-        return self._mark.search(data) is not None
+        return self._escape.search(data) is not None
 
     def find(self, data: bytes, rows: Iterable[bytes]) -> int | None:
         """Where the first row starts that is sound if backslashes escape, and otherwise broken.
@@ -283,7 +287,7 @@ class Escapes:
     def _is_escaped(self, data: bytes, start: int) -> bool:
         for escaped, usual in self._readings:
             found = escaped.match(data, start)
-            if found and self._mark.search(found.group()):
+            if found and self._escape.search(found.group()):
                 position = start
                 while position < found.end():
                     if not (row := usual.match(data, position)):

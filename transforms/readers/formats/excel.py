@@ -25,8 +25,15 @@ from tokenloom.transforms.readers.settings import MIB, Limits
 # Unpacked. The library holds all of a workbook's text in memory.
 _MAX_WORKBOOK_SIZE = 512 * MIB
 _ROWS_OF_A_SHEET = 1 << 20
-# Formats that pad a number with zeros or make it a percentage: 000, 0.00, 0%.
-_FIXED_POINT = re.compile(r"(0+)(?:\.(0+))?(%?)")
+# Formats that pad a number with zeros: 000, 0.00.
+_FIXED_POINT = re.compile(r"(0+)(?:\.(0+))?")
+# What a format shows as it is, and its colours, conditions and spacing.
+_LITERAL = re.compile(r'"[^"]*"|\\.|\[[^\]]*\]|[_*].')
+# The built-in formats of East Asian and Thai editions, by id, which openpyxl takes for "General".
+_LOCAL_DATES = frozenset({*range(27, 37), *range(50, 59), *range(71, 82)})
+_LOCAL_PERCENTAGES = {67: "0%", 68: "0.00%"}
+# What XlsxWriter sets, since it saves 0 as the value of every formula.
+_NOT_CALCULATED = re.compile(rb'calcPr [^>]*(fullCalcOnLoad="(1|true)"|calcOnSave="(0|false)")')
 # XML cannot hold control characters, so Excel spells them out.
 _CONTROL_CHARACTER = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 # Stands for a formula that was saved without its value. No text in a workbook can hold it.
@@ -34,7 +41,8 @@ _NO_VALUE = "\uffff"
 _NEVER_COMPUTED = Rejected(
     Reason.INVALID_ROW,
     "A formula in this row has no saved value, as where a script wrote it. "
-    "Open the workbook in Excel or LibreOffice, and save it.",
+    "Recalculate the workbook in Excel or LibreOffice, and save it. If it is text that starts "
+    'with "=", save the table as CSV or JSON Lines instead.',
 )
 
 # openpyxl warns of the styles and charts that it would lose if it saved the workbook.
@@ -67,12 +75,12 @@ class SheetRows(LineFormat):
 def read_sheet(stream: IO[bytes], limits: Limits) -> tuple[SheetRows, int, Iterator[bytes]]:
     """The format of the sheet's rows, the number of its header's row, and the rows below that."""
     with _refusing_damage():
-        _check_archive(stream, limits)
+        is_calculated = _is_calculated(_checked_archive(stream, limits))
         import openpyxl
 
         load = functools.partial(openpyxl.load_workbook, stream, read_only=True, keep_links=False)
         sheet = _chosen_sheet(load().worksheets, limits.sheet)
-        rows = _rows(sheet, lambda: load(data_only=True)[sheet.title])
+        rows = _rows(sheet, lambda: load(data_only=True)[sheet.title], is_calculated)
     top: list[list[str]] = []
     filled: dict[int, list[str]] = {}
     for row in rows:
@@ -89,8 +97,9 @@ def read_sheet(stream: IO[bytes], limits: Limits) -> tuple[SheetRows, int, Itera
     return SheetRows(header), index + 1, lines
 
 
-def _check_archive(stream: IO[bytes], limits: Limits) -> None:
-    members = zipfile.ZipFile(stream).infolist()
+def _checked_archive(stream: IO[bytes], limits: Limits) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(stream)
+    members = archive.infolist()
     names = {member.filename for member in members}
     if names & {"xl/workbook.bin", "content.xml", "Index/Document.iwa"}:
         raise Unreadable("it is a document, but no .xlsx workbook. Save it as .xlsx or CSV.")
@@ -99,6 +108,13 @@ def _check_archive(stream: IO[bytes], limits: Limits) -> None:
     allowance = limits.max_decompressed_size or _MAX_WORKBOOK_SIZE
     if sum(member.file_size for member in members) > allowance:
         raise grows_too_large(allowance)
+    return archive
+
+
+def _is_calculated(archive: zipfile.ZipFile) -> bool:
+    """Whether the formulas' saved values hold. openpyxl says of no workbook that they do."""
+    name = "xl/workbook.xml"
+    return name not in archive.namelist() or not _NOT_CALCULATED.search(archive.read(name))
 
 
 def _chosen_sheet(sheets: list[Any], name: str | None) -> Any:
@@ -134,7 +150,9 @@ def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:
         raise ValueError(f"a sheet has over {_ROWS_OF_A_SHEET:,} rows")
 
 
-def _rows(sheet: Any, computed_sheet: Callable[[], Any]) -> Iterator[list[str]]:
+def _rows(
+    sheet: Any, computed_sheet: Callable[[], Any], is_calculated: bool
+) -> Iterator[list[str]]:
     """Every row from the first, without the empty cells at its end.
 
     The library gives either formulas or their values, so a sheet that has any is read twice.
@@ -147,11 +165,20 @@ def _rows(sheet: Any, computed_sheet: Callable[[], Any]) -> Iterator[list[str]]:
                 computed = computed or enumerate(_cells(computed_sheet()))
                 values = next(found for at, found in computed if at == number)
                 for at in formulas:
-                    is_saved = values[at].value is not None or values[at].data_type == "str"
+                    is_saved = _is_saved(values[at], is_calculated)
                     cells[at] = _as_text(values[at]) if is_saved else _NO_VALUE
             while cells and not cells[-1]:
                 cells.pop()
             yield cells if any(map(str.strip, cells)) else []
+
+
+def _is_saved(cell: Any, is_calculated: bool) -> bool:
+    """Whether a formula's cell holds its result, and not what a script puts in place of one."""
+    if cell.value is None:
+        return bool(cell.data_type == "str")
+    if isinstance(cell.value, datetime.time | datetime.timedelta):
+        return is_calculated or cell.value not in (datetime.time.min, datetime.timedelta())
+    return is_calculated or cell.value is False or cell.value != 0
 
 
 def _as_a_block(rows: dict[int, list[str]]) -> dict[int, list[str]]:
@@ -162,7 +189,7 @@ def _as_a_block(rows: dict[int, list[str]]) -> dict[int, list[str]]:
 
 
 def _as_text(cell: Any) -> str:
-    match value := cell.value:
+    match value := _value_of(cell):
         case None:
             return ""
         case str():
@@ -170,21 +197,39 @@ def _as_text(cell: Any) -> str:
         case bool():
             return str(value).upper()
         case int() | float():
-            return _spell_number(value, cell.number_format)
+            return _spell_number(
+                value, _LOCAL_PERCENTAGES.get(_format_id(cell), cell.number_format)
+            )
         case datetime.datetime() if value.time() == datetime.time.min:
             return str(value if "h" in cell.number_format.lower() else value.date())
     return str(value)
 
 
+def _format_id(cell: Any) -> int:
+    return int(cell.style_array.numFmtId)
+
+
+def _value_of(cell: Any) -> Any:
+    if type(cell.value) in (int, float) and cell.value >= 0 and _format_id(cell) in _LOCAL_DATES:
+        from openpyxl.utils.datetime import from_excel
+
+        with contextlib.suppress(OverflowError, ValueError):
+            return from_excel(cell.value, cell.parent.parent.epoch)
+    return cell.value
+
+
 def _spell_number(number: float, number_format: str) -> str:
-    """With the zeros and the percent sign that the sheet shows, but never rounded.
+    """A number with the zeros and the percent sign that the sheet shows, but never rounded.
 
     >>> [_spell_number(*it) for it in [(7, "000"), (1.5, "0.00"), (0.125, "0%"), (0.1 * 3, "")]]
     ['007', '1.50', '12.5%', '0.3']
     """
-    fixed = _FIXED_POINT.fullmatch(number_format)
-    digits, decimals, percent = fixed.groups("") if fixed else ("", "", "")
-    number *= 100 if percent else 1
+    # The first section is for positive numbers. A sign in quotes is shown and does not scale.
+    pattern = _LITERAL.sub("", number_format).partition(";")[0]
+    percent = "%" if "%" in number_format else ""
+    number *= 100 if "%" in pattern else 1
+    fixed = _FIXED_POINT.fullmatch(pattern.strip("%+ ").lstrip("#,") if percent else number_format)
+    digits, decimals = fixed.groups("") if fixed else ("", "")
     # Excel keeps 15 digits. Those after them are noise from binary fractions.
     is_whole = isinstance(number, int) or number.is_integer()
     text = str(int(number)) if is_whole and abs(number) < 1e20 else f"{number:.15g}"

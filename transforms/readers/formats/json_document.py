@@ -13,9 +13,18 @@ import numpy as np
 
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.core.suffixes import JSON
+from tokenloom.transforms.normalize.field_names import (
+    count_familiar,
+    fit_a_layout,
+    is_optional,
+    may_list_records,
+)
+from tokenloom.transforms.normalize.shapes import names_a_speaker, names_both_speakers
+from tokenloom.transforms.normalize.unused import names_media
 from tokenloom.transforms.readers.cuts import lowest_hash
 from tokenloom.transforms.readers.errors import Unreadable
-from tokenloom.transforms.readers.format import Detected, FileStart, count_familiar, names_a_speaker
+from tokenloom.transforms.readers.format import Detected, FileStart
 from tokenloom.transforms.readers.formats import jsonl
 from tokenloom.transforms.readers.formats.json_records import decode_record, decode_spans
 from tokenloom.transforms.readers.formats.json_scan import (
@@ -168,7 +177,8 @@ def _recover(text: bytes) -> Iterator[dict[str, Any] | Rejected]:
 
 def detect_array(sample: FileStart) -> Detected | None:
     data = sample.data
-    if _ARRAY_OF_OBJECTS.match(data) or (sample.suffix == ".json" and re.match(rb"\s*\[", data)):
+    is_named_array = sample.named_format == "json" and re.match(rb"\s*\[", data)
+    if is_named_array or _ARRAY_OF_OBJECTS.match(data):
         return _array_from(data, data.index(b"[") + 1, None)
     if found := find_wrapper(data):
         return _array_from(data, *found)
@@ -189,7 +199,7 @@ def _records_share_lines(data: bytes) -> bool:
 
 
 def detect_objects(sample: FileStart) -> Detected | None:
-    """For text that starts with an object, where most lines are not whole objects."""
+    """Detects objects that follow one another, where most lines are not whole objects."""
     data = sample.data.lstrip()
     if not re.match(rb'\{\s*"', data):
         return None
@@ -205,8 +215,8 @@ def detect_objects(sample: FileStart) -> Detected | None:
 
 
 def refuse_preamble(sample: FileStart) -> None:
-    """Read as JSON Lines, every line of such a file would be a puzzling reject."""
-    if sample.suffix in jsonl.SUFFIXES and re.search(rb'(?m)^(\[\s*\{|\{\r?\n)\s*"', sample.data):
+    """Refuses JSON after other text, every line of which would be a puzzling reject."""
+    if sample.named_format in JSON and re.search(rb'(?m)^(\[\s*\{|\{\r?\n)\s*"', sample.data):
         raise Unreadable(
             "something other than JSON comes before the records, such as a comment or a code "
             "fence. Remove it."
@@ -225,22 +235,30 @@ def find_wrapper(data: bytes) -> tuple[int, Wrapper] | None:
     ends = find_containers(data).ends
     if len(ends) and data[ends[0] :].strip():
         return None
-    candidates = []
-    for key, start in members(data, opening.end()):
-        fields = first_fields(data, start)
-        if _is_field_of_a_record(key, fields):
-            return None
-        if fields:
-            candidates.append((start + 1, Wrapper(key, fields)))
+    starts = dict(members(data, opening.end()))
+    # By key: the fields of the first object in its array, if it holds one.
+    arrays = {key: first_fields(data, start) for key, start in starts.items()}
+    if _is_a_record(arrays):
+        return None
+    candidates = [(starts[key] + 1, Wrapper(key, it)) for key, it in arrays.items() if it]
     familiar = [found for found in candidates if count_familiar(found[1].fields)]
     return next(iter(familiar or candidates), None)
 
 
-def _is_field_of_a_record(key: str, fields: tuple[str, ...]) -> bool:
-    """`fields` are those of the first object in the key's array, if it holds one."""
-    if names_a_speaker(fields) and count_familiar(fields) < 2:
-        return key != "data"
-    # These are natural names both for a chat's turns and for a list of records.
-    if key in ("conversations", "messages") and count_familiar(fields):
-        return False
-    return bool(count_familiar([key]))
+def _is_a_record(arrays: dict[str, tuple[str, ...]]) -> bool:
+    turns = [key for key, it in arrays.items() if names_a_speaker(it) and count_familiar(it) < 2]
+    if set(turns) - {"data"}:
+        return True
+    # Exchanges alone may be records. Beside images they are one chat about those.
+    if any(map(names_both_speakers, arrays.values())) and any(map(names_media, arrays)):
+        return True
+    own = [
+        key
+        for key, fields in arrays.items()
+        if count_familiar([key]) and not (may_list_records(key) and count_familiar(fields))
+    ]
+    # An export may name the "query" that found its records.
+    has_records = any(count_familiar(fields) > 1 for fields in arrays.values())
+    if has_records and len(own) == 1 and not is_optional(own[0]):
+        return fit_a_layout(arrays)
+    return bool(own)

@@ -6,13 +6,9 @@ from dataclasses import dataclass, replace
 
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Reason, Rejected
-from tokenloom.transforms.readers.format import (
-    Detected,
-    FileStart,
-    TextFormat,
-    count_familiar,
-    names_a_speaker,
-)
+from tokenloom.transforms.normalize.field_names import count_familiar
+from tokenloom.transforms.normalize.shapes import names_a_speaker
+from tokenloom.transforms.readers.format import Detected, FileStart, TextFormat
 from tokenloom.transforms.readers.formats.json_document import JsonDocument
 from tokenloom.transforms.readers.formats.json_scan import first_fields, members
 from tokenloom.transforms.readers.formats.jsonl import JsonLines
@@ -29,7 +25,7 @@ _NO_OBJECT = Rejected(Reason.NOT_AN_OBJECT, "An item of this page is not an obje
 
 @dataclass(frozen=True)
 class JsonPages:
-    """The records of a page all have its line."""
+    """Reads the records out of each page. They all have their page's line."""
 
     pages: TextFormat
     key: str

@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tokenloom.transforms.core.nesting import MAX_NESTING, is_too_deep, too_deep
+from tokenloom.transforms.core.numbers import parse_float
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Reason, Rejected
-from tokenloom.transforms.readers.errors import decode_text, too_deep, too_large
-from tokenloom.transforms.readers.format import names_a_speaker
+from tokenloom.transforms.normalize.shapes import names_a_speaker
+from tokenloom.transforms.readers.errors import decode_text, too_large
 from tokenloom.transforms.readers.formats.json_scan import Offsets, find_byte
-from tokenloom.transforms.readers.numbers import parse_float
-from tokenloom.transforms.readers.settings import MAX_NESTING, Limits
+from tokenloom.transforms.readers.settings import Limits
 from tokenloom.transforms.readers.window import count_byte
 
 _BATCH = 128
@@ -85,20 +86,27 @@ def _decode_sound(text: bytes, starts: Offsets, ends: Offsets, limits: Limits) -
     for index in np.flatnonzero(crowded).tolist():
         if is_too_deep(values[index]):
             values[index] = None
+    colons = find_byte(text, ":")
+    # A key's colon follows a quote or white space. A record with no more of those than it has keys
+    # is flat and has lost none.
+    after_keys = colons[np.frombuffer(text, np.uint8)[colons - 1] <= ord('"')]
+    most_keys = np.searchsorted(after_keys, ends) - np.searchsorted(after_keys, starts)
+    unsure = {
+        index: view[spans[index][0] : spans[index][1]]
+        for index, (value, keys) in enumerate(zip(values, most_keys.tolist(), strict=True))
+        if value is not None and (type(value) is not dict or len(value) != keys)
+    }
     # A key that was overwritten takes its colon with it.
-    lost_colons = count_colons(text) - count_byte(_encode(values), ":")
-    if lost_colons:
-        refused = (text[a:b] for (a, b), value in zip(spans, values, strict=True) if value is None)
-        lost_colons -= count_colons(b" ".join(refused))
-    if lost_colons:
-        for index, (start, end) in enumerate(spans):
-            if count_colons(text[start:end]) != _encode(values[index]).count(b":"):
+    kept_colons = count_byte(_encode([values[index] for index in unsure]), ":")
+    if count_colons(b" ".join(unsure.values())) != kept_colons:
+        for index, own in unsure.items():
+            if count_colons(bytes(own)) != _encode(values[index]).count(b":"):
                 values[index] = None
     return [value if type(value) is dict else _as_conversation(value) for value in values]
 
 
 def count_colons(text: bytes) -> int:
-    """In any spelling. An escape that is itself escaped counts too, which only costs a check."""
+    """The colons in JSON text, also escaped ones. Too high a count only costs a check."""
     plain = count_byte(text, ":") if len(text) > 4096 else text.count(b":")
     return plain + len(_ESCAPED_COLON.findall(text))
 
@@ -111,7 +119,7 @@ def _as_conversation(value: object) -> dict[str, Any] | None:
 
 
 def decode_record(text: bytes) -> dict[str, Any] | Rejected:
-    """With the standard library, which says more about a fault and reads Python's NaN."""
+    """Decodes with the standard library, which says more about a fault and reads Python's NaN."""
     try:
         value = _careful_decoder.decode(decode_text(text))
         if is_too_deep(value):
@@ -167,18 +175,3 @@ _careful_decoder = json.JSONDecoder(
     parse_float=parse_float,
     parse_constant=lambda name: None if name == "NaN" else parse_float(name),
 )
-
-
-def is_too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(MAX_NESTING):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, dict | list)
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
-        if not level:
-            return False
-    return True

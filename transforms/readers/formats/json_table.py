@@ -12,8 +12,10 @@ from functools import partial
 import msgspec
 from msgspec import Raw
 
+from tokenloom.transforms.normalize.field_names import count_familiar
+from tokenloom.transforms.normalize.shapes import names_a_speaker
 from tokenloom.transforms.readers.errors import Unreadable
-from tokenloom.transforms.readers.format import Detected, FileStart, count_familiar, names_a_speaker
+from tokenloom.transforms.readers.format import Detected, FileStart
 from tokenloom.transforms.readers.formats.json_records import count_colons
 from tokenloom.transforms.readers.formats.json_scan import (
     MOST_KEYS,
@@ -51,7 +53,10 @@ def detect(sample: FileStart) -> Detected | None:
 
 
 def _orientation(data: bytes, outer: dict[str, int]) -> Callable[[bytes], _Rows] | None:
-    """None for an object that may as well be one record."""
+    """The reader for this orient of a pandas table.
+
+    None for an object that may as well be one record.
+    """
     if _SPLIT.match(data) and len(outer) > 1 and outer.keys() <= {"columns", "index", "data"}:
         return _split_rows
     if not outer or any(data[start : start + 1] not in b"{" for start in outer.values()):

@@ -10,8 +10,11 @@ import numpy as np
 
 from tokenloom.transforms.core.records import RawRecords
 from tokenloom.transforms.core.rejects import Rejected
+from tokenloom.transforms.core.suffixes import JSON
+from tokenloom.transforms.normalize.field_names import count_familiar
+from tokenloom.transforms.normalize.shapes import names_a_speaker
 from tokenloom.transforms.readers.cuts import LineFormat
-from tokenloom.transforms.readers.format import Detected, FileStart, count_familiar, names_a_speaker
+from tokenloom.transforms.readers.format import Detected, FileStart
 from tokenloom.transforms.readers.formats.json_records import decode_record, decode_spans
 from tokenloom.transforms.readers.formats.json_scan import (
     find_byte,
@@ -20,8 +23,6 @@ from tokenloom.transforms.readers.formats.json_scan import (
 )
 from tokenloom.transforms.readers.settings import Limits
 
-_LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
-SUFFIXES = (*_LINE_SUFFIXES, ".json")
 _OBJECT_LINE = re.compile(rb'\{\s*".*\}\s*')
 _ARRAY_LINE = re.compile(rb'\[\s*\{\s*".*\]\s*')
 _PADDING = b", \t\r"
@@ -53,7 +54,10 @@ def _recover(line: bytes) -> Iterator[dict[str, Any] | Rejected]:
 
 
 def _joined_objects(line: bytes, fault: Rejected) -> list[bytes]:
-    """`cat` puts two records on a line when the first file has no last newline."""
+    """The objects of a line that holds several.
+
+    `cat` puts two records on a line when the first file has no last newline.
+    """
     # The scan costs several good lines, so it needs a sign: more after an object, or the same
     # opening again.
     if "extra data" not in fault.detail and line.find(line[: line.find(b":") + 1], 1) < 0:
@@ -68,11 +72,12 @@ def _joined_objects(line: bytes, fault: Rejected) -> list[bytes]:
 
 
 def detect(sample: FileStart) -> Detected | None:
-    """Most lines are whole objects, or the second is one and no part of the first."""
+    """Recognises JSON Lines: most lines are whole objects, or the second is one and no part of the
+    first."""
     lines = [line for line in sample.data.split(b"\n", 200)[:200] if line.strip()]
     # Not an array of records, though it starts like one.
     is_chat = lines and _ARRAY_LINE.fullmatch(lines[0]) and _are_turns(first_fields(lines[0], 0))
-    if is_chat and (len(lines) > 1 or sample.suffix in _LINE_SUFFIXES):
+    if is_chat and (len(lines) > 1 or sample.named_format == "jsonl"):
         return Detected(JsonLines())
     if len(lines) < 2:
         return None
@@ -85,9 +90,12 @@ def detect(sample: FileStart) -> Detected | None:
 
 
 def _are_turns(fields: tuple[str, ...]) -> bool:
-    """A record can have a field "from" or "role" too, beside those of its layout."""
-    return names_a_speaker(fields) and not count_familiar(set(fields) - {"tools"})
+    """Whether these are a message's keys.
+
+    A record can have a field "from" or "role" too, beside those of its layout.
+    """
+    return names_a_speaker(fields) and not count_familiar(fields, with_tools=False)
 
 
 def detect_by_suffix(sample: FileStart) -> Detected | None:
-    return Detected(JsonLines()) if sample.suffix in SUFFIXES else None
+    return Detected(JsonLines()) if sample.named_format in JSON else None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.storage import File, Storage, canonical_url, is_local, join, redact
 from tokenloom.transforms.storage.listing.ignored_files import without_ignored
+from tokenloom.transforms.storage.listing.outputs import output_shards
 from tokenloom.transforms.storage.listing.patterns import Pattern
 from tokenloom.transforms.storage.listing.saved_datasets import (
     refuse_several_splits,
@@ -38,7 +39,7 @@ def list_inputs(inputs: Sequence[str], storage: Storage, exclude: str | None = N
 
 
 def merged(listings: Sequence[Listing]) -> Listing:
-    """With each file once, and with the URLs of what was skipped redacted."""
+    """One listing with each file once, and with the URLs of what was skipped redacted."""
     files: dict[str, File] = {}
     skipped: dict[str, None] = {}
     for listing in listings:
@@ -57,13 +58,16 @@ def file_key(file: File) -> str:
 
 
 def list_input(name: str, storage: Storage, exclude: str | None = None) -> Listing:
-    """One file, folder or glob. A folder may be a saved `DatasetDict`, with its splits."""
+    """One file, folder or glob. A saved `DatasetDict` or an output of records has its splits."""
     url = canonical_url(name)
     excluded = join(canonical_url(exclude), "") if exclude else None
     try:
         if file := _named_file(url, storage):
             return Listing([file], [])
         pattern, found = _search(url, storage, excluded)
+        # The run's own output folder may hold its inputs too.
+        if pattern.prefix != excluded and (shards := output_shards(url, found, storage)):
+            return Listing(list(shards), [], {it.url: split for it, split in shards.items()})
         kept, ignored = without_ignored(found, pattern, excluded)
         splits = saved_splits(url, kept, storage)
         files, unlisted = with_saved_order(kept, storage)

@@ -7,7 +7,7 @@ from tokenloom.transforms.storage import File
 from tokenloom.transforms.storage.listing.patterns import Pattern
 from tokenloom.transforms.storage.store import shown
 
-_OUR_MARK = "/.tokenloom/"
+_PRIVATE_FOLDER = "/.tokenloom/"
 _TABLE_LOGS = {"/_delta_log/": "Delta", "/.hoodie/": "Hudi"}
 _NOT_DATA = re.compile(
     r"""
@@ -37,7 +37,11 @@ def without_ignored(
     """The files that may hold records, and the URLs of the rest."""
     prefix = pattern.prefix
     # Inputs that were named inside an output folder are the user's to ask for.
-    outputs = {file.url.partition(_OUR_MARK)[0] + "/" for file in found if _OUR_MARK in file.url}
+    outputs = {
+        file.url.partition(_PRIVATE_FOLDER)[0] + "/"
+        for file in found
+        if _PRIVATE_FOLDER in file.url
+    }
     outputs = {
         output for output in [*outputs, excluded] if output and not prefix.startswith(output)
     }

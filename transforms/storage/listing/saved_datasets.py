@@ -50,7 +50,7 @@ def with_saved_order(files: list[File], storage: Storage) -> tuple[list[File], l
 
 
 def _listed(file: File, key: str, storage: Storage) -> list[object] | None:
-    """None for a file that only has the name of an index."""
+    """The list under `key` in an index file. None for a file that only has an index's name."""
     try:
         index = json.loads(storage.read_range(file, 0, _LARGEST_INDEX))
     except (ValueError, RecursionError):

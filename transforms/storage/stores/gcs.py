@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tokenloom.transforms.storage.retries import status_of
@@ -47,23 +47,24 @@ class GcsStore(BucketStore):
         bucket, key = bucket_and_key(url)
         return _file(url, self._request_json("b/{}/o/{}", bucket, key)) if key else None
 
-    def _list(self, folder: str, start: str) -> list[File]:
+    def _each_file(self, folder: str, start: str) -> Iterator[File]:
         bucket, prefix = bucket_and_key(join(folder, ""))
         query = {"prefix": prefix + start, "maxResults": 1000}
         query["fields"] = "nextPageToken,items(name,size,generation)"
-        files: list[File] = []
-        while True:
+
+        def next_page() -> Any:
             try:
-                page = self._request_json("b/{}/o", bucket, **query)
+                return self._request_json("b/{}/o", bucket, **query)
             except FileNotFoundError:
                 raise missing_bucket(folder) from None
-            files += [
-                _file(join(folder, item["name"][len(prefix) :]), item)
-                for item in page.get("items", [])
-                if not item["name"].endswith("/")
-            ]
+
+        while True:
+            page = self._request("list", folder, next_page)
+            for item in page.get("items", []):
+                if not item["name"].endswith("/"):
+                    yield _file(join(folder, item["name"][len(prefix) :]), item)
             if not page.get("nextPageToken"):
-                return files
+                return
             query["pageToken"] = page["nextPageToken"]
 
     def _get(self, url: str) -> bytes:

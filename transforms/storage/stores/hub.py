@@ -9,7 +9,10 @@ from tokenloom.transforms.storage.urls import join
 
 
 class HubStore(ReadOnlyStore):
-    """A file's URL stays as it was given, so an unchanged file is the same at a later commit."""
+    """Reads datasets on the Hub.
+
+    A file's URL stays as it was given, so an unchanged file is the same at a later commit.
+    """
 
     login = "Check the name. If it is private or gated, set HF_TOKEN or run `hf auth login`."
 

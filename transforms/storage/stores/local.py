@@ -24,15 +24,14 @@ class LocalStore:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), url)
         return local_file(url, status)
 
-    def files_under(self, folder: str, start: str) -> list[File]:
-        files = []
+    def files_under(self, folder: str, start: str) -> Iterator[File]:
+        prefix = join(folder, start)
         for root, _, names in os.walk(folder, onerror=_raise_unless_missing):
-            for name in names:
+            for path in (os.path.join(root, name) for name in names):
                 # Another process may rename a temporary file between the two calls.
                 with contextlib.suppress(FileNotFoundError):
-                    files.append(self.stat(os.path.join(root, name)))
-        prefix = join(folder, start)
-        return [file for file in files if file.url.startswith(prefix)]
+                    if path.startswith(prefix):
+                        yield self.stat(path)
 
     def read(self, url: str) -> bytes:
         with open(url, "rb") as opened:

@@ -43,11 +43,9 @@ class RemoteStore:
             return file
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), shown(url))
 
-    def files_under(self, folder: str, start: str) -> list[File]:
-        try:
-            return self._request("list", folder, lambda: self._list(folder, start))
-        except FileNotFoundError:
-            return []
+    def files_under(self, folder: str, start: str) -> Iterator[File]:
+        with contextlib.suppress(FileNotFoundError):
+            yield from self._each_file(folder, start)
 
     def read(self, url: str) -> bytes:
         return self._request("read", url, lambda: self._get(url))
@@ -107,7 +105,7 @@ class RemoteStore:
         return kind(**{**kind._get_kwargs_from_urls(self._url), **self._options})
 
     def _stat(self, url: str) -> File | None:
-        """None for a folder."""
+        """The file's size and identity, or None for a folder."""
         self._filesystem.invalidate_cache()
         info = self._filesystem.info(url)
         return File(url, info["size"], self._identity(info)) if info["type"] == "file" else None
@@ -116,6 +114,10 @@ class RemoteStore:
         tag = info.get("etag") or info.get("ETag")
         # A weak tag may stay the same when the bytes change.
         return str(tag) if tag and not str(tag).startswith("W/") else None
+
+    def _each_file(self, folder: str, start: str) -> Iterator[File]:
+        """A store that lists by pages overrides this, and makes a request for each."""
+        yield from self._request("list", folder, lambda: self._list(folder, start))
 
     def _list(self, folder: str, start: str) -> list[File]:
         self._filesystem.invalidate_cache()
@@ -190,7 +192,7 @@ class BucketStore(RemoteStore):
 
 
 def session_options() -> dict[str, Any]:
-    """For aiohttp, which ignores HTTPS_PROXY and its kin unless told to trust the environment."""
+    """The options for aiohttp, which ignores HTTPS_PROXY and its kin unless told otherwise."""
     from aiohttp import ClientTimeout
 
     return {"trust_env": True, "timeout": ClientTimeout(sock_connect=30, sock_read=_SILENCE)}

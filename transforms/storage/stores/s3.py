@@ -1,6 +1,6 @@
 """Amazon S3 and servers that speak its protocol, through s3fs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tokenloom.transforms.core.errors import UsageError
@@ -10,6 +10,8 @@ from tokenloom.transforms.storage.stores.remote import BucketStore, bucket_and_k
 from tokenloom.transforms.storage.urls import join
 
 _RANGE_NOT_SATISFIABLE = 416
+# How the names of S3 Express's buckets and access points end. They list only whole folders.
+_DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")
 
 
 class S3Store(BucketStore):
@@ -34,20 +36,37 @@ class S3Store(BucketStore):
         head = self._call("head_object", url, Key=key)
         return File(url, head["ContentLength"], _tag(head))
 
-    def _list(self, folder: str, start: str) -> list[File]:
+    def _each_file(self, folder: str, start: str) -> Iterator[File]:
         prefix = bucket_and_key(join(folder, ""))[1]
-        files: list[File] = []
-        after: dict[str, str] = {}
+        return (
+            File(join(folder, item["Key"][len(prefix) :]), item["Size"], _tag(item))
+            for item in self._objects(folder, prefix, start)
+            if not item["Key"].endswith("/")
+        )
+
+    def _objects(self, folder: str, prefix: str, start: str) -> Iterator[dict[str, Any]]:
+        """The objects whose keys begin with `prefix`, which is a folder's, and then `start`."""
+        if not (start and bucket_and_key(folder)[0].endswith(_DIRECTORY_BUCKETS)):
+            for page in self._pages(folder, Prefix=prefix + start):
+                yield from page.get("Contents", [])
+            return
+        for page in self._pages(folder, Prefix=prefix, Delimiter="/"):
+            yield from (
+                it for it in page.get("Contents", []) if it["Key"].startswith(prefix + start)
+            )
+            for subfolder in page.get("CommonPrefixes", []):
+                if subfolder["Prefix"].startswith(prefix + start):
+                    yield from self._objects(folder, subfolder["Prefix"], "")
+
+    def _pages(self, folder: str, **query: str) -> Iterator[dict[str, Any]]:
         while True:
-            page = self._call("list_objects_v2", folder, Prefix=prefix + start, **after)
-            files += [
-                File(join(folder, item["Key"][len(prefix) :]), item["Size"], _tag(item))
-                for item in page.get("Contents", [])
-                if not item["Key"].endswith("/")
-            ]
+            page = self._request(
+                "list", folder, lambda: self._call("list_objects_v2", folder, **query)
+            )
+            yield page
             if not page.get("IsTruncated"):
-                return files
-            after = {"ContinuationToken": page["NextContinuationToken"]}
+                return
+            query["ContinuationToken"] = page["NextContinuationToken"]
 
     def _get(self, url: str) -> bytes:
         return self._body(self._call("get_object", url, Key=bucket_and_key(url)[1]))

@@ -14,30 +14,30 @@ from tokenloom.transforms.encoders.loading import TextEncoder
 from tokenloom.transforms.tokenize.batch import (
     Built,
     Example,
-    MarkedText,
-    Refusals,
+    RowRejects,
+    RowText,
     encode,
     input_columns,
 )
 from tokenloom.transforms.tokenize.sequences import inner_bounds
-from tokenloom.transforms.tokenize.texts import TextMarker
+from tokenloom.transforms.tokenize.texts import TextBuilder
 from tokenloom.transforms.tokenize.truncation import Budget, share_longest_first
 
-_NO_TEXT = MarkedText("")
+_NO_TEXT = RowText("")
 
 
 class Classify:
     def __init__(self, codec: TextEncoder, rules: Rules) -> None:
         self._codec = codec
         self._rules = rules
-        self._marker = TextMarker(codec.staged, rules)
+        self._builder = TextBuilder(codec.staged, rules)
         self._classes = {name: position for position, name in enumerate(rules.labels)}
         self._single = codec.encoders.reference.single
         self._pair = codec.encoders.reference.pair
 
     def examples(self, record: LabelledText) -> Sequence[Example]:
-        second = self._marker.text(record.text_pair) if record.text_pair else _NO_TEXT
-        return (Example((self._marker.text(record.text), second), self._class_of(record.label)),)
+        second = self._builder.text(record.text_pair) if record.text_pair else _NO_TEXT
+        return (Example((self._builder.text(record.text), second), self._class_of(record.label)),)
 
     def build(self, examples: Sequence[Example]) -> Built:
         paired = np.array([example.texts[1] is not _NO_TEXT for example in examples])
@@ -48,10 +48,10 @@ class Classify:
         kept = share_longest_first(first.lengths, second.lengths, room)
         ids, types = self._framed(first.slice(0, kept[0]), second.slice(0, kept[1]), paired)
 
-        refusals = Refusals()
-        refusals.add(first.lengths == 0, Reason.EMPTY_TEXT, "The text has no tokens.")
-        refusals.add_overflow(before, self._rules)
-        refusals.add(
+        rejects = RowRejects()
+        rejects.add(first.lengths == 0, Reason.EMPTY_TEXT, "The text has no tokens.")
+        rejects.add_overflow(before, self._rules)
+        rejects.add(
             room < 1 + paired, Reason.TOO_LONG, "The special tokens alone fill the max length."
         )
         columns = input_columns(ids) | {
@@ -64,7 +64,7 @@ class Classify:
             "unknown_tokens": self._codec.count_unknown(ids),
             "truncated": ids.lengths < before,
         }
-        return Built(columns, metadata, refusals)
+        return Built(columns, metadata, rejects)
 
     def _class_of(self, label: int | str) -> int:
         if isinstance(label, str):
@@ -78,7 +78,7 @@ class Classify:
             if label == -1:
                 detail = (
                     "The label is -1, which marks a record without one. Leave such records out "
-                    'with --where "label >= 0".'
+                    'with --where "label | int != -1".'
                 )
         elif -(2**63) <= label < 2**63:
             return int(label)
@@ -91,7 +91,10 @@ class Classify:
         return ids.slice(*inner_bounds(ids, self._single.opening, self._single.closing))
 
     def _framed(self, first: Ragged, second: Ragged, paired: Flags) -> tuple[Ragged, Ragged]:
-        """Each row has the gaps of one of the two frames, and nothing of the other's."""
+        """The ids and token types with the special tokens around the texts.
+
+        Each row has the gaps of one of the two frames, and nothing of the other's.
+        """
         ids, types = [], []
         for place, text in enumerate((first, second, None)):
             text_type = np.zeros(len(paired), np.int8)

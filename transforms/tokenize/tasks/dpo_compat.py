@@ -11,46 +11,49 @@ from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
 from tokenloom.transforms.tokenize.answers import answer_metadata, labelled_columns
-from tokenloom.transforms.tokenize.batch import Built, Example, MarkedText, Refusals, encode
+from tokenloom.transforms.tokenize.batch import Built, Example, RowRejects, RowText, encode
 from tokenloom.transforms.tokenize.sequences import Sequences, longest
-from tokenloom.transforms.tokenize.tasks.preference import mark_pair, pair_columns
-from tokenloom.transforms.tokenize.texts import TextMarker
+from tokenloom.transforms.tokenize.tasks.preference import pair_columns, pair_texts
+from tokenloom.transforms.tokenize.texts import TextBuilder
 from tokenloom.transforms.tokenize.truncation import Budget, cut, share_budget_as_dpo
 
 
 class DpoCompat:
-    """An example is a prompt and then one or two answers, each encoded alone."""
+    """Makes rows as the DPO authors' code does.
+
+    An example is a prompt and then one or two answers, each encoded alone.
+    """
 
     def __init__(self, codec: TextEncoder, rules: Rules) -> None:
         self._codec = codec
         self._rules = rules
-        self._marker = TextMarker(codec.staged, rules)
+        self._builder = TextBuilder(codec.staged, rules)
 
     def examples(self, record: Completion | Conversation | Pair) -> Sequence[Example]:
         sides = (record.chosen, record.rejected) if isinstance(record, Pair) else (record,)
         plain = [side for side in sides if isinstance(side, Completion)]
         if plain:
             texts = [plain[0].prompt, *(side.answer for side in plain)]
-            return (Example(tuple(map(self._marker.text, texts))),)
+            return (Example(tuple(map(self._builder.text, texts))),)
         if isinstance(record, Pair):
-            return (_taken_apart(mark_pair(self._marker, record)),)
-        return (_taken_apart([self._marker.single(record)]),)
+            return (_taken_apart(pair_texts(self._builder, record)),)
+        return (_taken_apart([self._builder.single(record)]),)
 
     def build(self, examples: Sequence[Example]) -> Built:
         parts = list(zip(*(example.texts for example in examples), strict=True))
         prompt, *answers = encoded = [encode(self._codec, texts).ids for texts in parts]
-        refusals = Refusals()
+        rejects = RowRejects()
         holds_eos = [ids.count(ids.values == self._codec.staged.eos_id) > 0 for ids in encoded]
         # Most chat templates end the prompt's turns with EOS, which is no fault of the record.
-        holds_eos[0] &= [marked.rendered is None for marked in parts[0]]
-        refusals.add(
+        holds_eos[0] &= [row_text.rendered is None for row_text in parts[0]]
+        rejects.add(
             np.any(holds_eos, axis=0),
             Reason.CONTAINS_EOS,
             "The prompt or an answer holds the EOS token, and --compat dpo takes no such record. "
             "Remove the token, or leave out --compat.",
         )
         whole = [self._joined(prompt, answer) for answer in answers]
-        refusals.add_overflow(longest(whole), self._rules)
+        rejects.add_overflow(longest(whole), self._rules)
         kept = share_budget_as_dpo(
             prompt.lengths, longest(whole) - prompt.lengths, Budget.of(self._rules)
         )
@@ -60,7 +63,7 @@ class DpoCompat:
             columns = labelled_columns(sides[0])
         else:
             columns = pair_columns(*sides) | _strings(*parts)
-        return Built(columns, answer_metadata(self._codec, whole, cuts), refusals)
+        return Built(columns, answer_metadata(self._codec, whole, cuts), rejects)
 
     def _joined(self, prompt: Ragged, answer: Ragged) -> Sequences:
         ids = side_by_side(prompt, answer, repeated(self._codec.eos, np.ones(len(prompt), bool)))
@@ -69,9 +72,12 @@ class DpoCompat:
         return Sequences(ids, trained, size, np.zeros_like(size), size)
 
 
-def _taken_apart(chats: Sequence[MarkedText]) -> Example:
-    """The prompt is what the template writes before the answer. EOS replaces its terminator."""
-    start = min(chat.marks[2] for chat in chats)
+def _taken_apart(chats: Sequence[RowText]) -> Example:
+    """Rendered chats as a prompt and answers.
+
+    The prompt is what the template writes before the answer. EOS replaces its terminator.
+    """
+    start = min(chat.boundaries[2] for chat in chats)
     answers = []
     for chat in chats:
         assert chat.rendered
@@ -81,20 +87,18 @@ def _taken_apart(chats: Sequence[MarkedText]) -> Example:
                 "--compat dpo takes one answer, and this chat trains several turns. "
                 "Try --train-on last.",
             )
-        end = len(chat.text[: chat.marks[-1]].removesuffix(chat.rendered.stop))
+        end = len(chat.text[: chat.boundaries[-1]].removesuffix(chat.rendered.stop))
         answers.append(_part(chat, start, end))
     return Example((_part(chats[0], 0, start), *answers))
 
 
-def _part(chat: MarkedText, start: int, end: int) -> MarkedText:
+def _part(chat: RowText, start: int, end: int) -> RowText:
     literal = [(a - start, b - start) for a, b in chat.literal if a < end and b > start]
-    return MarkedText(
-        chat.text[start:end], (), literal, chat.has_control_strings, None, chat.rendered
-    )
+    return RowText(chat.text[start:end], (), literal, chat.has_control_strings, None, chat.rendered)
 
 
 def _strings(
-    prompts: Sequence[MarkedText], chosen: Sequence[MarkedText], rejected: Sequence[MarkedText]
+    prompts: Sequence[RowText], chosen: Sequence[RowText], rejected: Sequence[RowText]
 ) -> dict[str, pa.Array]:
     columns = {"prompt": [prompt.text for prompt in prompts]}
     for name, answers in ("chosen", chosen), ("rejected", rejected):

@@ -10,17 +10,22 @@ from tokenloom.transforms.core.records import Pair, Ranking
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
-from tokenloom.transforms.tokenize.answers import Answers, answer_metadata, labelled_columns
+from tokenloom.transforms.tokenize.answers import (
+    Answers,
+    answer_metadata,
+    labelled_columns,
+    with_images,
+)
 from tokenloom.transforms.tokenize.batch import (
     Built,
     Example,
-    Examples,
-    MarkedText,
-    Refusals,
+    RowRejects,
+    RowText,
     input_columns,
 )
 from tokenloom.transforms.tokenize.sequences import Sequences
-from tokenloom.transforms.tokenize.texts import TextMarker
+from tokenloom.transforms.tokenize.texts import TextBuilder
+from tokenloom.transforms.tokenize.weights import annotations
 
 
 class Preference:
@@ -30,30 +35,35 @@ class Preference:
 
     def examples(self, record: Pair | Ranking) -> Sequence[Example]:
         pairs = record.pairs if isinstance(record, Ranking) else (record,)
-        return [Example(mark_pair(self._answers.marker, pair)) for pair in pairs]
+        return [Example(pair_texts(self._answers.builder, pair)) for pair in pairs]
 
-    def build(self, examples: Examples) -> Built:
-        refusals = Refusals()
-        whole = self._answers.encode(examples, refusals)
-        refusals.add(
+    def build(self, examples: Sequence[Example]) -> Built:
+        rejects = RowRejects()
+        whole = self._answers.encode(examples, rejects)
+        rejects.add(
             _identical(*whole), Reason.IDENTICAL_PAIR, "The two answers have the same tokens."
         )
-        cuts = self._answers.fit(examples, whole, refusals)
+        cuts = self._answers.fit(examples, whole, rejects)
         chosen, rejected = (each.sequences for each in cuts)
-        refusals.add(
+        rejects.add(
             _identical(chosen, rejected),
             Reason.IDENTICAL_AFTER_TRUNCATION,
             "The two answers differ only beyond the max length.",
         )
         metadata = answer_metadata(self._codec, whole, cuts)
-        return Built(pair_columns(chosen, rejected), metadata, refusals)
+        columns = pair_columns(chosen, rejected)
+        if self._answers.builder.rules.annotates:
+            for prefix, side in ("chosen_", chosen), ("rejected_", rejected):
+                columns |= annotations(side.ids, side.trained, side.traits, prefix)
+        built = Built(columns, metadata, rejects)
+        return with_images(built, self._codec, [chosen, rejected])
 
 
-def mark_pair(marker: TextMarker, pair: Pair) -> tuple[MarkedText, MarkedText]:
-    chosen, rejected = marker.single(pair.chosen), marker.single(pair.rejected)
+def pair_texts(builder: TextBuilder, pair: Pair) -> tuple[RowText, RowText]:
+    chosen, rejected = builder.single(pair.chosen), builder.single(pair.rejected)
     # Whatever follows the shared prompt is trained, and that must not include anyone else's turn.
     if chosen.rendered and not rejected.text.startswith(
-        chosen.text[: min(chosen.marks[2], rejected.marks[2])]
+        chosen.text[: min(chosen.boundaries[2], rejected.boundaries[2])]
     ):
         raise Rejected(
             Reason.MASK_NOT_DERIVABLE,

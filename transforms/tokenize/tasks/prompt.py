@@ -5,44 +5,53 @@ again, and the two columns always say the same.
 """
 
 import json
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
+from tokenloom.transforms.chat.excerpts import Outline
 from tokenloom.transforms.core.choices import PromptColumn, Task, TruncationMode
 from tokenloom.transforms.core.ragged import Ragged, ints, side_by_side
-from tokenloom.transforms.core.records import Conversation, Message, Prompt, Records
+from tokenloom.transforms.core.records import Conversation, Prompt, Records
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
+from tokenloom.transforms.images.messages import images_in, longest_text, with_parts
 from tokenloom.transforms.tokenize.batch import (
     Built,
     Example,
-    MarkedText,
-    Refusals,
+    RowRejects,
+    RowText,
     encode,
     input_columns,
 )
-from tokenloom.transforms.tokenize.sequences import add_opening
+from tokenloom.transforms.tokenize.history import HistoryCutter
+from tokenloom.transforms.tokenize.images import image_columns
+from tokenloom.transforms.tokenize.sequences import add_opening, encode_sides
 from tokenloom.transforms.tokenize.tasks.schema import prompt_type
-from tokenloom.transforms.tokenize.texts import TextMarker
+from tokenloom.transforms.tokenize.texts import TextBuilder
 from tokenloom.transforms.tokenize.truncation import Budget
 
 # No stretch of text has more for each of its tokens, so the rest of a huge one need not be encoded.
 _MOST_CHARACTERS_IN_A_TOKEN = 256
 _KINDS = {
     PromptColumn.TEXT: "plain text",
-    PromptColumn.MESSAGES: "a chat without tool calls or reasoning",
+    PromptColumn.MESSAGES: "a chat without tool calls, reasoning or images",
     PromptColumn.JSON: "a chat with more than roles and contents",
 }
+_AS_CHATS = (
+    "Make the plain prompts chats with --column instruction=prompt, or with that `column` in their "
+    "source."
+)
+_AS_JSON = "Move one such record to the start of the input, and the column will hold both kinds."
 
 
 def with_prompt_column(rules: Rules, sample: Records) -> Rules:
-    """A column has one type, so the sample decides: that of most of its prompts."""
+    """The rules with the type of the column `prompt`: that of most of the sample's prompts."""
     if rules.task is not Task.PROMPT:
         return rules
     kinds = [_kind_of(record.request) for record in sample.values if isinstance(record, Prompt)]
@@ -63,34 +72,34 @@ class Prompts:
     def __init__(self, codec: TextEncoder, rules: Rules) -> None:
         self._codec = codec
         self._rules = rules
-        self._marker = TextMarker(codec.staged, rules)
+        self._builder = TextBuilder(codec.staged, rules)
         self._max_length = Budget.of(rules).max_length
+        self._history = HistoryCutter(codec, self._builder, Budget.of(rules))
 
     def examples(self, record: Prompt) -> Sequence[Example]:
         kind, column = _kind_of(record.request), self._rules.prompt_column
         if kind is not column and (kind, column) != (PromptColumn.MESSAGES, PromptColumn.JSON):
+            remedy = _AS_CHATS if PromptColumn.TEXT in (kind, column) else _AS_JSON
             raise Rejected(
                 Reason.WRONG_TASK,
                 f"This prompt is {_KINDS[kind]}, and the column prompt holds {_KINDS[column]}, as "
-                "the first records do. Run the two kinds apart.",
+                f"the first records do. {remedy}",
             )
-        return (Example((self._marked(record.request),)),)
+        return (Example((self._text_of(record.request),)),)
 
     def build(self, examples: Sequence[Example]) -> Built:
         texts = [example.texts[0] for example in examples]
         ids = self._encode(texts)
         before = ids.lengths
-        refusals = Refusals()
-        refusals.add(before == 0, Reason.EMPTY_PROMPT, "The prompt has no tokens.")
-        refusals.add_overflow(before, self._rules)
-        cut = []
-        for row in np.flatnonzero(before > self._max_length).tolist():
-            if row not in refusals:
-                try:
-                    texts[row] = self._shortened(texts[row])
-                    cut.append(row)
-                except Rejected as rejected:
-                    refusals[row] = rejected
+        rejects = RowRejects()
+        rejects.add(before == 0, Reason.EMPTY_PROMPT, "The prompt has no tokens.")
+        rejects.add_overflow(before, self._rules)
+        cut = [it for it in np.flatnonzero(before > self._max_length).tolist() if it not in rejects]
+        for row, shorter in self._without_old_turns({row: texts[row] for row in cut}).items():
+            try:
+                texts[row] = self._shortened(shorter, texts[row])
+            except Rejected as rejected:
+                rejects[row] = rejected
         if cut:
             ids = ids.replace(ints(cut), self._encode([texts[row] for row in cut]))
         metadata = {
@@ -99,50 +108,60 @@ class Prompts:
             "unknown_tokens": self._codec.count_unknown(ids),
         }
         columns = input_columns(ids) | {"prompt": self._column(texts)}
-        return Built(columns, {**metadata, "truncated": ids.lengths < before}, refusals)
+        if (processor := self._codec.staged.processor) and any(it.images for it in texts):
+            images, counts = image_columns([ids], [it.images for it in texts], processor)
+            columns, metadata = columns | images, metadata | counts
+        return Built(columns, {**metadata, "truncated": ids.lengths < before}, rejects)
 
-    def _marked(self, request: str | Conversation) -> MarkedText:
+    def _text_of(self, request: str | Conversation) -> RowText:
         if isinstance(request, str):
-            return self._marker.text(request)
-        return msgspec.structs.replace(self._marker.prompt(request), marks=())
+            return self._builder.text(request)
+        return self._builder.prompt(request)
 
-    def _encode(self, texts: Sequence[MarkedText]) -> Ragged:
+    def _encode(self, texts: Sequence[RowText]) -> Ragged:
         """A template writes its own BOS. No prompt ends with EOS."""
-        ids = encode(self._codec, texts).ids
-        is_plain = np.array([marked.rendered is None for marked in texts])
+        ids = encode(self._codec, [msgspec.structs.replace(it, boundaries=()) for it in texts]).ids
+        is_plain = np.array([row_text.rendered is None for row_text in texts])
         return side_by_side(add_opening(self._codec, ids, is_plain), ids)
 
-    def _column(self, texts: Sequence[MarkedText]) -> pa.Array:
+    def _column(self, texts: Sequence[RowText]) -> pa.Array:
         kind = prompt_type(self._rules.prompt_column)
         prompts = [it.conversation.messages if it.conversation else it.text for it in texts]
         if self._rules.prompt_column is not PromptColumn.JSON:
             return pa.array(prompts, kind)
-        as_json = [list(map(_to_json, messages)) for messages in prompts]
+        as_json = list(map(_as_json, prompts))
         return pa.array(as_json, pa.list_(pa.string())).cast(kind)
 
     def _excess(self, request: str | Conversation) -> int:
-        return int(self._encode([self._marked(request)]).lengths[0]) - self._max_length
+        return int(self._encode([self._text_of(request)]).lengths[0]) - self._max_length
 
-    def _shortened(self, marked: MarkedText) -> MarkedText:
-        """A chat loses its oldest exchanges, and only then a part of its last user message."""
-        if not (chat := marked.conversation):
-            return self._marked(self._cut(marked.text, lambda text: text))
-        roles = [message["role"] for message in chat.messages]
-        opening = next((at for at, it in enumerate(roles) if it not in ("system", "developer")), 0)
-        starts = [at for at, role in enumerate(roles) if role == "user"]
-        if not starts:
+    def _without_old_turns(self, texts: dict[int, RowText]) -> dict[int, RowText]:
+        rows = [row for row, row_text in texts.items() if row_text.conversation]
+        chats: dict[int, Sequence[RowText]] = {at: [texts[row]] for at, row in enumerate(rows)}
+        if chats:
+            # A chat that the template refuses when it is shorter stays as it is.
+            whole = encode_sides(self._codec, [[texts[row] for row in rows]])
+            self._history.shorten(whole, chats, RowRejects())
+        return texts | {row: chats[at][0] for at, row in enumerate(rows)}
+
+    def _shortened(self, row_text: RowText, whole: RowText) -> RowText:
+        """Cuts plain text, or the last user message of a chat that has lost its old turns."""
+        if not (chat := row_text.conversation):
+            return self._text_of(self._cut(row_text.text, lambda text: text))
+        if self._excess(chat) <= 0:
+            return row_text
+        if not (users := Outline(chat.messages).users[self._history.keeps_first :]):
             raise self._no_room()
+        whole.lost_task = not self._history.keeps_first
 
-        def from_(start: int, **changes: str) -> Conversation:
-            first = Message(**{**chat.messages[start], **changes})  # type: ignore[typeddict-item]
-            messages = [*chat.messages[:opening], first, *chat.messages[start + 1 :]]
+        before, question, after = longest_text(chat.messages[users[-1]])
+
+        def asking(question: str) -> Conversation:
+            messages = chat.messages.copy()
+            messages[users[-1]] = {**messages[users[-1]], "content": before + question + after}
             return msgspec.structs.replace(chat, messages=messages)
 
-        fitting = bisect_left(starts, True, key=lambda start: self._excess(from_(start)) <= 0)
-        if fitting < len(starts):
-            return self._marked(from_(starts[fitting]))
-        question = chat.messages[starts[-1]]["content"]
-        return self._marked(self._cut(question, lambda text: from_(starts[-1], content=text)))
+        return self._text_of(self._cut(question, asking))
 
     def _cut(
         self, text: str, request_of: Callable[[str], str | Conversation]
@@ -168,5 +187,6 @@ class Prompts:
         return Rejected(Reason.TOO_LONG, detail)
 
 
-def _to_json(message: object) -> str:
-    return json.dumps(message, ensure_ascii=False)
+def _as_json(messages: Any) -> list[str]:
+    spelled = map(with_parts, messages) if images_in(messages) else messages
+    return [json.dumps(message, ensure_ascii=False) for message in spelled]

@@ -10,9 +10,9 @@ from tokenloom.transforms.core.records import Completion
 from tokenloom.transforms.core.rejects import Reason
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.encoders.loading import TextEncoder
-from tokenloom.transforms.tokenize.batch import Built, Example, Refusals, encode, input_columns
+from tokenloom.transforms.tokenize.batch import Built, Example, RowRejects, encode, input_columns
 from tokenloom.transforms.tokenize.sequences import framed, inner_bounds
-from tokenloom.transforms.tokenize.texts import TextMarker
+from tokenloom.transforms.tokenize.texts import TextBuilder
 from tokenloom.transforms.tokenize.truncation import Budget
 
 
@@ -20,7 +20,7 @@ class Seq2Seq:
     def __init__(self, codec: TextEncoder, rules: Rules) -> None:
         self._codec = codec
         self._rules = rules
-        self._marker = TextMarker(codec.staged, rules)
+        self._builder = TextBuilder(codec.staged, rules)
         self._max_length = Budget.of(rules).max_length
         frame = codec.encoders.reference.single
         self._opening, self._closing = frame.opening, frame.closing
@@ -28,17 +28,17 @@ class Seq2Seq:
         self._stop = frame.closing if codec.staged.eos_id in frame.closing else codec.eos
 
     def examples(self, record: Completion) -> Sequence[Example]:
-        source = self._marker.text(record.prompt)
-        return (Example((source, self._marker.unterminated("", record.answer))),)
+        source = self._builder.text(record.prompt)
+        return (Example((source, self._builder.unterminated("", record.answer))),)
 
     def build(self, examples: Sequence[Example]) -> Built:
-        refusals = Refusals()
-        source, source_before = self._sources(examples, refusals)
-        target, target_before = self._targets(examples, refusals)
+        rejects = RowRejects()
+        source, source_before = self._sources(examples, rejects)
+        target, target_before = self._targets(examples, rejects)
         before = np.maximum(source_before, target_before)
-        refusals.add_overflow(before, self._rules)
+        rejects.add_overflow(before, self._rules)
         no_room = len(self._opening) + max(len(self._closing), len(self._stop)) >= self._max_length
-        refusals.add(
+        rejects.add(
             np.full(len(examples), no_room),
             Reason.TOO_LONG,
             "The special tokens alone fill the max length.",
@@ -57,13 +57,13 @@ class Seq2Seq:
             "truncated": before > self._max_length,
             "unterminated": (target.lengths < target_before) & (not terminates),
         }
-        return Built(input_columns(source) | {"labels": target.to_arrow()}, metadata, refusals)
+        return Built(input_columns(source) | {"labels": target.to_arrow()}, metadata, rejects)
 
-    def _sources(self, examples: Sequence[Example], refusals: Refusals) -> tuple[Ragged, Ints]:
+    def _sources(self, examples: Sequence[Example], rejects: RowRejects) -> tuple[Ragged, Ints]:
         """A source keeps its special tokens, however it is cut."""
         ids = encode(self._codec, [example.texts[0] for example in examples]).ids
         start, stop = inner_bounds(ids, self._opening, self._closing)
-        refusals.add(start == stop, Reason.EMPTY_PROMPT, "The source has no tokens.")
+        rejects.add(start == stop, Reason.EMPTY_PROMPT, "The source has no tokens.")
         special = len(self._opening) + len(self._closing)
         before = stop - start + special
         kept = np.minimum(stop - start, max(self._max_length - special, 0))
@@ -71,10 +71,10 @@ class Seq2Seq:
             start = stop - kept
         return framed(ids.slice(start, start + kept), self._opening, self._closing), before
 
-    def _targets(self, examples: Sequence[Example], refusals: Refusals) -> tuple[Ragged, Ints]:
+    def _targets(self, examples: Sequence[Example], rejects: RowRejects) -> tuple[Ragged, Ints]:
         ids = encode(self._codec, [example.texts[1] for example in examples]).ids
         start, stop = inner_bounds(ids, self._opening, self._stop)
-        refusals.add(start == stop, Reason.EMPTY_ANSWER, "The target has no tokens.")
+        rejects.add(start == stop, Reason.EMPTY_ANSWER, "The target has no tokens.")
         before = len(self._opening) + stop - start + len(self._stop)
         closed = (before <= self._max_length) | (self._rules.overflow is Overflow.TERMINATE)
         room = np.maximum(self._max_length - len(self._opening) - closed * len(self._stop), 0)

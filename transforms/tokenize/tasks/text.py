@@ -12,34 +12,36 @@ from tokenloom.transforms.encoders.loading import TextEncoder
 from tokenloom.transforms.tokenize.batch import (
     Built,
     Example,
-    Examples,
-    Refusals,
+    RowRejects,
     encode,
     input_columns,
     sides_of,
 )
 from tokenloom.transforms.tokenize.sequences import add_opening
-from tokenloom.transforms.tokenize.texts import TextMarker
+from tokenloom.transforms.tokenize.texts import TextBuilder
 from tokenloom.transforms.tokenize.truncation import Budget
+from tokenloom.transforms.tokenize.weights import all_masked
 
 
 class Text:
     def __init__(self, codec: TextEncoder, rules: Rules) -> None:
         self._codec = codec
         self._rules = rules
-        self._marker = TextMarker(codec.staged, rules)
+        self._builder = TextBuilder(codec.staged, rules)
 
     def examples(self, record: Document) -> Sequence[Example]:
-        return (Example((self._marker.unterminated("", record.text),)),)
+        if not self._builder.weigher.of_answers:
+            raise all_masked()
+        return (Example((self._builder.unterminated("", record.text),)),)
 
-    def build(self, examples: Examples) -> Built:
+    def build(self, examples: Sequence[Example]) -> Built:
         body = encode(self._codec, sides_of(examples)[0]).ids
         every = np.ones(len(body), bool)
         opening = add_opening(self._codec, body, every)
         documents = side_by_side(opening, body, repeated(self._codec.eos, every))
-        refusals = Refusals()
-        refusals.add(body.lengths == 0, Reason.EMPTY_TEXT, "The text has no tokens.")
-        refusals.add_overflow(documents.lengths, self._rules)
+        rejects = RowRejects()
+        rejects.add(body.lengths == 0, Reason.EMPTY_TEXT, "The text has no tokens.")
+        rejects.add_overflow(documents.lengths, self._rules)
 
         owners, lengths = windows(documents.lengths, Budget.of(self._rules).max_length)
         ids = Ragged(documents.values, offsets_of(lengths))
@@ -47,7 +49,9 @@ class Text:
         whole = ("length_before", "length_after", "answer_before", "answer_after")
         metadata = dict.fromkeys((*whole, "tokens", "trained_tokens"), lengths)
         metadata["unknown_tokens"] = self._codec.count_unknown(ids)
-        return Built(columns | {"labels": columns["input_ids"]}, metadata, refusals, owners)
+        weighed = self._builder.weigher.weigh(ids, np.ones(len(ids.values), bool), None)
+        columns |= {"labels": columns["input_ids"], **weighed.columns}
+        return Built(columns, metadata | weighed.metadata, rejects, owners)
 
 
 def windows(lengths: Ints, max_length: int) -> tuple[Ints, Ints]:

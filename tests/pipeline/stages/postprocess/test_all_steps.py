@@ -17,10 +17,11 @@ def recipe(tmp_path):
     files = input_files()
     edited = files["a.jsonl"].replace(b'"completion": "A ', b'"completion": "A big ')
     shared = [json.loads(line) for line in files["a.jsonl"].splitlines()[10:50]]
+    items = [{"question": it["prompt"]} for it in shared[:5]]
     return {
         **OPTIONS,
         "inputs": write_files(tmp_path / "in", {**files, "z.jsonl": edited}),
-        "decontaminate": write_jsonl(tmp_path / "test.jsonl", [{"question": "plum pear fig"}]),
+        "decontaminate": write_jsonl(tmp_path / "test.jsonl", items),
         "near_dedup": 0.5,
         "validation_fraction": 0.1,
         "mix_total": 30_000,

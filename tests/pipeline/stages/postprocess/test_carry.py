@@ -96,7 +96,7 @@ def test_the_filters_and_carry_see_the_records_as_they_were_shaped(run, tmp_path
         map=both_ways,
         where="a > 0",
         set={"prompt": "{{ a }} less {{ b }} is", "completion": " {{ a - b }}"},
-        decontaminate=write_jsonl(tmp_path / "test.jsonl", [{"question": "5 less 4"}]),
+        decontaminate=write_jsonl(tmp_path / "test.jsonl", [{"question": "5 less 4 is"}]),
         carry=["a", "completion"],
     )
     assert [(gpt2.decode(r["input_ids"][:-1]), r["a"], r["completion"]) for r in rows(result)] == [

@@ -3,8 +3,10 @@ import json
 import pytest
 
 from benchmarks.suites import mixing_quality
+from tests.models import GPT2
 from tests.pipeline.running import sums, write_jsonl
 from tests.pipeline.stages.postprocess.outputs import chat, rejects, rows
+from tests.reference import Reference
 from tokenloom.transforms.core.errors import TokenloomError
 
 
@@ -34,6 +36,24 @@ def test_duplicates_are_judged_uncut_across_layouts_and_name_the_first(run, tmp_
     assert rows(result)[201]["input_ids"] == rows(result)[202]["input_ids"]
 
 
+def test_only_the_shards_that_lose_a_row_are_written_again(run, tmp_path, engine):
+    records = sums(300)
+    file = write_jsonl(tmp_path / "a.jsonl", [*records[:150], records[3], *records[150:]])
+    plain = run(file, unit_size=2000, output=tmp_path / "plain")
+    own = [shard["sha256"] for shard in plain.manifest["shards"]]
+    result = run(file, unit_size=2000, dedup=True)
+    assert rows(result) == Reference(GPT2, "sft").table(records)
+    assert (
+        len({shard["sha256"] for shard in result.manifest["shards"]} & {*own}) == len(own) - 1 > 3
+    )
+    assert not run(file, unit_size=2000, dedup=True).changed
+
+    result = run(write_jsonl(file, records), unit_size=2000, dedup=True)
+    assert engine.titles == ["Tokenizing", "Selecting rows"]
+    assert rows(result) == Reference(GPT2, "sft").table(records)
+    assert not [note for note in result.notes if "Redid" in note]
+
+
 def test_two_files_with_the_same_bytes_are_two_places(run, tmp_path):
     files = [write_jsonl(tmp_path / name, sums(5)) for name in ("a.jsonl", "b.jsonl")]
     result = run(files, dedup=True, provenance=True)
@@ -42,7 +62,11 @@ def test_two_files_with_the_same_bytes_are_two_places(run, tmp_path):
 
 
 def test_overlaps_are_found_once_and_again_when_the_evaluation_set_changes(run, tmp_path, engine):
-    questions = ["What is the capital of Peru?", "Name a fruit.", "Who wrote Emma?"]
+    questions = [
+        "What is the capital of Peru?",
+        "Name a fruit.",
+        "Who wrote Emma and in what year?",
+    ]
     file = write_jsonl(tmp_path / "a.jsonl", [chat(f"Q:{q.upper()}", "Hm.") for q in questions])
     test = write_jsonl(tmp_path / "test.jsonl", [{"question": "Why?"}, {"question": questions[0]}])
     [reject] = rejects(run(file, decontaminate=test))
@@ -103,3 +127,33 @@ def test_a_contaminated_record_that_gave_no_row_is_rejected_once(run, tmp_path):
     assert (result.stats["records_read"], result.stats["records_kept"]) == (4, 1)
     found = [(reject["line"], reject["reason"]) for reject in rejects(result)]
     assert found == [(1, "too_long"), (3, "contaminated"), (4, "too_long")]
+
+
+def test_tiny_items_remove_little_and_a_common_phrase_is_warned_of(run, tmp_path):
+    stem = "Which of the following statements is true?"
+    items = ["-4 + (-3)=", "Neural networks:", stem, "What is the capital of Peru?"]
+    mmlu = write_jsonl(tmp_path / "mmlu.jsonl", [{"question": it, "answer": 1} for it in items])
+    other = write_jsonl(tmp_path / "other.jsonl", [{"question": "Why?"}])
+    clean = [chat(f"Do neural networks know {n} + 4 - 3?", "They may.") for n in range(20)]
+    leaks = [chat("Neural networks:", "A."), chat(f"Quiz: {items[3]}", "Lima.")]
+    quizzes = [chat(f"{stem} {n} is odd, or it is even.", "One is.") for n in range(9)]
+    sources = {
+        "lessons": {"inputs": str(write_jsonl(tmp_path / "a.jsonl", clean + leaks))},
+        "quizzes": {"inputs": str(write_jsonl(tmp_path / "b.jsonl", quizzes + clean[:1]))},
+    }
+    result = run([], sources=sources, decontaminate=[mmlu, other])
+    assert result.stats["rejected"] == {"contaminated": 11}
+    assert rejects(result)[0]["detail"] == f"It has the same prompt as {mmlu}, line 2."
+    said = {it["code"]: it["message"] for it in result.stats["notices"]}
+    assert said["decontaminated"].endswith(f"11 records: 11 for {mmlu}, 0 for {other}.")
+    assert f"{mmlu}, line 3 (9). They are in the source quizzes." in said["few_items_remove_most"]
+
+
+@pytest.mark.parametrize("form", ["alpaca", "qa"])
+def test_a_prompt_format_does_not_hide_a_short_question(form, run, tmp_path):
+    records = [{"instruction": it, "output": "So."} for it in ("Why so?", "Why?", "Why not?")]
+    items = write_jsonl(tmp_path / "items.jsonl", [{"question": "why"}])
+    result = run(
+        write_jsonl(tmp_path / "a.jsonl", records), prompt_format=form, decontaminate=items
+    )
+    assert [(it["line"], it["reason"]) for it in rejects(result)] == [(2, "contaminated")]

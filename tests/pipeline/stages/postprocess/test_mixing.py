@@ -63,7 +63,8 @@ def test_shares_are_of_trained_tokens_and_the_statistics_count_what_was_written(
     assert 0 < len(of_source(written[:300], "stories")) < 100
     most = max(Counter(row["line"] for row in of_source(written, "sums")).values())
     [(level, message)] = notices(result, "records_repeated")
-    assert level == "note" and "source sums" in message and f"up to {most} times" in message
+    assert most > 4 and level == "warning"
+    assert "source sums" in message and f"up to {most} times" in message
 
 
 def test_a_new_weight_or_seed_tokenizes_nothing_and_a_new_source_only_itself(run, sources, engine):
@@ -142,7 +143,7 @@ def test_a_record_of_several_rows_is_kept_or_left_out_whole(run, tmp_path):
 
 def test_a_source_that_has_nothing_left_cannot_fill_its_share(run, sources, tmp_path):
     again = {"inputs": tmp_path / "sums.jsonl", "weight": 1}
-    with pytest.raises(TokenloomError, match=r"^The source again has no trained_tokens left"):
+    with pytest.raises(TokenloomError, match=r"^The source again has no rows left"):
         run(sources={**sources(sums={"weight": 1}), "again": again}, dedup=True, workers=1)
     assert not (tmp_path / "out" / "manifest.json").exists()
 

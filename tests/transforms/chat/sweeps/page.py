@@ -1,4 +1,4 @@
-"""The sweeps' tables in docs/tokens/templates.md.
+"""The sweeps' tables in results.md.
 
 python -m tests.transforms.chat.sweeps.page    rewrites them
 """
@@ -6,7 +6,7 @@ python -m tests.transforms.chat.sweeps.page    rewrites them
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[4] / "docs" / "tokens" / "templates.md"
+PAGE = Path(__file__).with_name("results.md")
 
 
 def section(name):
@@ -23,9 +23,12 @@ def table(header, rows):
 
 
 if __name__ == "__main__":
-    from tests.transforms.chat.sweeps import outside_templates, trl_templates
+    from tests.transforms.chat.sweeps import kept_history, kinds, outside_templates, trl_templates
 
-    page = PAGE.read_text(encoding="utf-8")
-    page = section("trl").sub(lambda _: trl_templates.report(), page)
-    page = section("outside").sub(lambda _: outside_templates.report(), page)
-    PAGE.write_text(page, encoding="utf-8")
+    sweeps = {"trl": trl_templates, "outside": outside_templates, "kinds": kinds}
+    for name, sweep in (sweeps | {"kept": kept_history}).items():
+        page = PAGE.read_text(encoding="utf-8")
+        page = page.replace(
+            section(name).search(page)[0] + f"<!-- /{name}", f"{sweep.report()}<!-- /{name}"
+        )
+        PAGE.write_text(page, encoding="utf-8")

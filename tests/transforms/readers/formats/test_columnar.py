@@ -144,6 +144,7 @@ def test_a_column_that_is_not_used_keeps_only_its_name(folder, write, unit_size)
     texts = [f"{number:0100}" for number in range(20)]
     broken = pa.array([b"\xff"] * 20).view(pa.string())
     columns = {"raw": broken, "a.b": texts, "a": [{"b": 1}] * 20, "tags": [["x"]] * 20}
+    columns |= {"vector": [[0.5]] * 20, "blob": [b"a"] * 20, "at": pa.array([1] * 20, pa.date32())}
     file, limits = folder.save("a", write(pa.table(columns))), Limits(unit_size=unit_size)
 
     def read(uses):
@@ -154,9 +155,10 @@ def test_a_column_that_is_not_used_keeps_only_its_name(folder, write, unit_size)
     def only(kept):
         return list((dict.fromkeys(columns) | kept).items())
 
-    assert read(lambda name, has_keys: name == "a.b") == [only({"a.b": text}) for text in texts]
-    assert read(lambda name, has_keys: has_keys) == [only({"a": {"b": 1}})] * 20
-    assert read(lambda name, has_keys: False) == [only({})] * 20
+    assert read(lambda name, _: name == "a.b") == [only({"a.b": text}) for text in texts]
+    telling = read(lambda name, is_telling: is_telling and name not in ("raw", "a.b"))
+    assert telling == [only({"a": {"b": 1}, "tags": ["x"]})] * 20
+    assert read(lambda name, _: False) == [only({})] * 20
 
 
 def test_an_unused_parquet_column_is_not_fetched(folder, requests):

@@ -75,6 +75,13 @@ def test_numbers_and_dates_are_text(folder):
         (10, "0", "10"),
         (7, "000", "007"),
         (0.07, "0%", "7%"),
+        (0.125, "0.0%;[Red]-0.0%", "12.5%"),
+        (-0.5, "0.0%_);\\(0.0%\\)", "-50.0%"),
+        (12.5, "#,##0.00%", "1250.00%"),
+        (0.25, "0\\ %", "25%"),
+        (0.25, "#.##%", "25%"),
+        (0.25, "+0%;-0%;0%", "25%"),
+        (25, '0"%"', "25%"),
         (1234.5, "#,##0.00", "1234.5"),
         ("007", "@", "007"),
         (True, "General", "TRUE"),
@@ -99,6 +106,32 @@ def test_a_formula_gives_its_saved_value(folder):
     result = folder.read("a.xlsx", data)
     assert (result.values, result.rejects) == ([], [(2, "invalid_row")])
     assert "formula" in result.details[0]
+
+
+@pytest.mark.parametrize("number_format", ["General", "yyyy-mm-dd", "0%"])
+def test_the_zero_that_xlsxwriter_saves_for_a_formula_is_no_value(folder, number_format):
+    book = workbook(a=[["prompt", "completion"], ["Sum A.", "=SUM(A:A)"], ["None.", 0]])
+    book["a"]["B2"].number_format = number_format
+    marked = edited(saved(book), b"<v />", b"<v>0</v>")
+    result = folder.read("a.xlsx", marked)
+    assert (result.lines, result.rejects) == ([3], [(2, "invalid_row")])
+    assert folder.read("a.xlsx", edited(marked, b' fullCalcOnLoad="1"', b"")).rejects == []
+
+
+@pytest.mark.parametrize(
+    ("format_id", "number", "text"),
+    [
+        *((format_id, 47943, "2031-04-05") for format_id in (27, 31, 36, 50, 57, 58, 71, 81)),
+        (32, 0.25, "06:00:00"),
+        (68, 0.25, "25.00%"),
+        (37, 47943, "47943"),
+    ],
+)
+def test_the_built_in_formats_of_other_editions_are_known(folder, format_id, number, text):
+    book = workbook(a=[["text"], [number]])
+    book["a"]["A2"].number_format = "0.00"
+    data = edited(saved(book), b'numFmtId="2"', b'numFmtId="%d"' % format_id)
+    assert folder.clean("a.xlsx", data) == [{"text": text}]
 
 
 def test_a_stated_size_that_is_too_small_loses_no_row(folder):

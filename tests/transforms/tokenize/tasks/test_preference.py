@@ -65,7 +65,7 @@ def test_facts_take_the_longer_side_and_count_both(encoder):
     (metadata,) = tokenize(
         GPT2, "preference", [record], max_length=8, encoder=encoder
     ).metadata.to_pylist()
-    assert metadata == {
+    assert metadata == dict.fromkeys(metadata, 0) | {
         "record": 0,
         "line": 1,
         "length_before": 13,

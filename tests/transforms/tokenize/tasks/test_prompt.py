@@ -66,6 +66,12 @@ def test_a_long_chat_loses_old_exchanges_and_then_the_start_of_its_question():
         assert reasons(tokenize(SMOL, "prompt", [record], **options)) == [(1, "too_long")]
 
 
+def test_a_unit_without_rows_still_has_the_json_column():
+    found = tokenize(SMOL, "prompt", [chat("One?")], max_length=4, prompt_column=PromptColumn.JSON)
+    assert reasons(found) == [(1, "too_long")]
+    assert found.rows["prompt"].to_pylist() == []
+
+
 def test_tool_calls_need_the_json_column(smol_with):
     call = {"type": "function", "function": {"name": "add", "arguments": {"a": 1}}}
     messages = [

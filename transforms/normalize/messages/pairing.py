@@ -1,0 +1,140 @@
+"""Pairs tool results with their calls, and keeps them paired under the chat template.
+
+One template tells a result's call by its id, another by its tool's name, most by its place alone.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import xxhash
+from msgspec.structs import replace
+
+from tokenloom.transforms.core.records import Conversation, Message
+from tokenloom.transforms.core.rejects import Reason, Rejected
+from tokenloom.transforms.core.template_traits import TemplateTraits
+
+# A call, as the position of its turn and its number there.
+_Call = tuple[int, int]
+_ID_LENGTH = 9
+
+
+def with_results_paired(chat: Conversation, template: TemplateTraits) -> Conversation:
+    """The chat with the ids and names that the template needs, and the results in its order."""
+    messages = chat.messages.copy()
+    order = list(range(len(messages)))
+    minds_ids = template.needs_ids or template.refuses_shorter_ids or template.refuses_longer_ids
+    for turns, results in _steps(messages):
+        calls = {(at, n): it for at in turns for n, it in enumerate(messages[at]["tool_calls"])}
+        if len(calls) == 1 and not (minds_ids or template.needs_names):
+            continue
+        answered = _answered(calls, {at: messages[at] for at in results})
+        # Where all calls are of one tool, any result is that tool's.
+        is_one_tool = len({call["function"]["name"] for call in calls.values()}) == 1
+        assumed = dict.fromkeys(results, max(calls)) if is_one_tool else {}
+        _identify(messages, calls, assumed | answered, template, minds_ids)
+        if len(calls) > 1 and results:
+            order[turns.start : results.stop] = _in_order(calls, results, answered, template)
+    paired = replace(chat, messages=messages)
+    return paired if order == sorted(order) else paired.select(order)
+
+
+def _steps(messages: list[Message]) -> Iterator[tuple[range, range]]:
+    """Each run of turns that call tools, and the run of results after it."""
+    at, count = 0, len(messages)
+    while at < count:
+        start = at
+        while at < count and "tool_calls" in messages[at]:
+            at += 1
+        if (middle := at) == start:
+            at += 1
+            continue
+        while at < count and messages[at]["role"] == "tool":
+            at += 1
+        yield range(start, middle), range(middle, at)
+
+
+def _answered(calls: dict[_Call, dict[str, Any]], results: dict[int, Message]) -> dict[int, _Call]:
+    """The call of each result: by its id, else by its tool's name, else by their order."""
+    answered: dict[int, _Call] = {}
+    for key in ("tool_call_id", "name"):
+        waiting: dict[str | None, list[_Call]] = {}
+        taken = set(answered.values())
+        for place in reversed(calls):
+            if place not in taken:
+                call = calls[place]
+                label = call["function"]["name"] if key == "name" else call.get("id")
+                waiting.setdefault(label, []).append(place)
+        for at, result in results.items():
+            if at not in answered and key in result and waiting.get(label := result.get(key)):
+                answered[at] = waiting[label].pop()
+    left = sorted(calls.keys() - answered.values())
+    others = [at for at in results if at not in answered]
+    if len(others) == len(left):
+        answered.update(zip(others, left, strict=True))
+    return answered
+
+
+def _identify(
+    messages: list[Message],
+    calls: dict[_Call, dict[str, Any]],
+    answered: dict[int, _Call],
+    template: TemplateTraits,
+    minds_ids: bool,
+) -> None:
+    """Replaces messages with ones that have the ids and names that the template needs."""
+    ids = {}
+    if minds_ids:
+        named = {place: messages[at].get("tool_call_id") for at, place in answered.items()}
+        for (at, number), call in calls.items():
+            id = call.get("id") or named.get((at, number)) or ""
+            if id or template.needs_ids:
+                id = ids[at, number] = id if _is_taken(id, template) else _new_id(at, number, call)
+                if id != call.get("id"):
+                    others = {key: value for key, value in call.items() if key != "id"}
+                    changed = messages[at]["tool_calls"].copy()
+                    changed[number] = {"id": id, **others}
+                    messages[at] = {**messages[at], "tool_calls": changed}
+    for at, place in answered.items():
+        if place in ids:
+            messages[at] = {**messages[at], "tool_call_id": ids[place]}
+        if template.needs_names and "name" not in messages[at]:
+            messages[at] = {**messages[at], "name": calls[place]["function"]["name"]}
+
+
+def _is_taken(id: str, template: TemplateTraits) -> bool:
+    if len(id) < _ID_LENGTH:
+        return bool(id) and not template.refuses_shorter_ids
+    return len(id) == _ID_LENGTH or not template.refuses_longer_ids
+
+
+def _new_id(*call: object) -> str:
+    """The same in every run, and on both sides of a pair."""
+    return xxhash.xxh3_64_hexdigest(ascii(call).encode())[:_ID_LENGTH]
+
+
+def _in_order(
+    calls: dict[_Call, dict[str, Any]],
+    results: range,
+    answered: dict[int, _Call],
+    template: TemplateTraits,
+) -> list[int]:
+    """The positions of a step's turns and results, in the order that keeps them paired."""
+    turns = sorted({at for at, _ in calls})
+    names = {call["function"]["name"] for call in calls.values()}
+    if len(answered) < len(results):
+        # One result may stand for all the calls, unless the template gives it to one of them.
+        if len(names) > 1 and (template.one_call_a_turn or not template.hides_names):
+            raise _unpaired("A tool result does not say which of several calls it answers")
+        return [*turns, *results]
+    if template.one_call_a_turn:
+        # Such a template takes a result for that of the call right before it.
+        return sorted([*turns, *results], key=lambda at: (answered.get(at, (at,))[0], at))
+    if not template.hides_ids or (not template.hides_names and len(names) == len(calls)):
+        return [*turns, *results]
+    if sorted(answered.values()) != list(calls)[: len(results)] and len(turns) == 1:
+        raise _unpaired("A call has no result, so the next result would be taken for its own")
+    return [*turns, *sorted(results, key=answered.__getitem__)]
+
+
+def _unpaired(cause: str) -> Rejected:
+    return Rejected(Reason.INVALID_TOOL_CALL, f"{cause}. Give each call one result.")
