@@ -24,6 +24,7 @@ _SIZES = ((37, 23), (640, 427), (301, 997), (700, 700), (2100, 1403), (1500, 90)
 # Of the processor's outputs for each token, those that a collator can make from the ids.
 _FROM_IDS = {"input_ids", "attention_mask", *TYPE_IDS}
 _OF_ONE_IMAGE = [{"type": "image"}, {"type": "text", "text": "Which?"}]
+_NOT_LOADED = "The model's processor cannot be loaded"
 
 
 def has_processor(request: ExportRequest) -> bool:
@@ -82,7 +83,7 @@ def load_processor(
         )
         real = RealProcessor(processor, request.processor_arguments)
     except Exception as error:  # Text must be tokenized whatever is wrong with the processor.
-        return _unusable(f"The model's processor cannot be loaded: {_cause(error)}")
+        return _unusable(f"{_NOT_LOADED}: {_cause(error)}")
     _check_arguments(processor, request.processor_arguments)
     # Some processors add tokens of their own.
     added = processor.tokenizer.added_tokens_decoder
@@ -90,6 +91,10 @@ def load_processor(
     processor.tokenizer = tokenizer
     tokenizer.chat_template = processor.chat_template or tokenizer.chat_template
     return real
+
+
+def failed_to_load(processor: StagedProcessor | None) -> bool:
+    return processor is not None and processor.fault.startswith(_NOT_LOADED)
 
 
 def _check_arguments(processor: Any, arguments: dict[str, Any]) -> None:

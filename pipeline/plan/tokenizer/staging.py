@@ -19,7 +19,7 @@ import xxhash
 from tokenloom.pipeline.plan.tokenizer import export
 from tokenloom.pipeline.plan.tokenizer.export import ExportReply
 from tokenloom.pipeline.plan.tokenizer.loading import ExportRequest
-from tokenloom.pipeline.plan.tokenizer.processor import missing_packages
+from tokenloom.pipeline.plan.tokenizer.processor import failed_to_load, missing_packages
 from tokenloom.pipeline.plan.tokenizer.source import (
     SENTENCEPIECE_FILE,
     TokenizerSource,
@@ -33,7 +33,7 @@ from tokenloom.transforms.encoders.staged import StagedTokenizer, cache_folder
 from tokenloom.transforms.storage import Storage
 
 # Raise this when the same request would be staged differently.
-_STAGING_VERSION = 5
+_STAGING_VERSION = 6
 _DESCRIPTION = "staged.json"
 _FILES = "tokenizer"
 
@@ -75,7 +75,7 @@ def stage_tokenizer(
     if not (staged := _cached(entry)):
         was_damaged = entry.exists()
         try:
-            staged = _stage(name, source, request, entry)
+            staged, entry = _stage(name, source, request, entry)
         except (OSError, TokenloomError) as error:
             # By its words, since transformers and tokenizers wrap this error in their own.
             if (full := os.strerror(errno.ENOSPC)) not in str(error):
@@ -90,7 +90,8 @@ def stage_tokenizer(
 
 def _stage(
     name: str, source: TokenizerSource, request: ExportRequest, entry: Path
-) -> StagedTokenizer:
+) -> tuple[StagedTokenizer, Path]:
+    """The staged tokenizer, and the cache entry that holds it."""
     with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".") as scratch:
         draft = Path(scratch, "entry")
         request = msgspec.structs.replace(
@@ -100,9 +101,13 @@ def _stage(
             folder=str(draft / _FILES),
         )
         staged = _export(request, Path(scratch, "reply.json"))
-        (draft / _DESCRIPTION).write_bytes(msgspec.json.encode((staged, _checksum(staged, draft))))
+        checksum = _checksum(staged, draft)
+        (draft / _DESCRIPTION).write_bytes(msgspec.json.encode((staged, checksum)))
+        if failed_to_load(staged.processor):
+            # A lost connection or a missing package may be mended, so the next run tries again.
+            entry = entry.with_name(f"{entry.name}-{checksum}")
         _publish(draft, entry)
-    return staged
+    return staged, entry
 
 
 def _cached(entry: Path) -> StagedTokenizer | None:
