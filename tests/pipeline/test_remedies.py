@@ -33,6 +33,7 @@ FILES = {
     "ended": [{"prompt": "say one:", "completion": " one<|endoftext|>"}],
     "pairs": [{"prompt": "say one:", "chosen": " one", "rejected": " two"}],
     "judged": [it | {"label": n > 1} for n, it in enumerate(sums(4))],
+    "tools": [{"name": "tide"}],
     "pages": [{"text": "Plums are ripe."}],
     "unlabelled": [{"text": "Good.", "label": it} for it in ("yes", -1)],
     "topics": [{"text": "Plums are ripe.", "topic": it} for it in ("fruit", "time")],
@@ -50,6 +51,7 @@ def template(turn="{{ m.content }}", before=""):
 
 TEMPLATES = {
     "whole": template(THOUGHT + "{{ m.content }}" + CALLED, before="{{ tone }}"),
+    "agent": template("{{ m.content }}" + CALLED, before="{{ tools | tojson if tools }}"),
     "plain": template(),
     "switch": template("{% if enable_thinking %}" + THOUGHT + "{% endif %}{{ m.content }}"),
     "first_call": template(
@@ -83,6 +85,7 @@ def without(*names):
 PACKED, PADDED = {"max_length": 16, "pack": True}, {"max_length": 16, "pad_to_max_length": True}
 FACTORY = {"profile": "llama-factory", "format": "arrow"}
 WHOLE, SEP = {"chat_template": "whole"}, {"eos_token": "[SEP]"}
+TOOLS = {"tools": "tools/records.jsonl"}
 # The options that fail, what the error says to do, and the options that then change. A number that
 # the message names stands as "N", and an option that is left out as None.
 CASES = [
@@ -194,6 +197,9 @@ DRY_CASES = [
         {"loss_weight": "answer=2"},
     ),
     (on("sums", loss_weight="answer=x"), "as in reasoning=0.5", {"loss_weight": "reasoning=0.5"}),
+    (on("sums", tokenizer="./none"), "--tokenizer takes .* a folder", {"tokenizer": UNLIMITED}),
+    (on("sums", map="fix.py"), "--map takes FILE.py:FUNCTION", {"map": "fix.py:same"}),
+    (on("sums", map="fix.py:clean"), "--map: .* It has: same", {"map": "fix.py:same"}),
     (on("sums", tokenizer=None), "--tokenizer", {"tokenizer": GPT2}),
     (on("sums", output="whole"), "Give --output a folder", {"output": "out"}),
     (on("sums", output="more"), "Give --output a new or empty folder", {"output": "out"}),
@@ -325,6 +331,8 @@ DRY_CASES = [
     (chat("chat", "failing"), "failed on this conversation.* --chat-template", WHOLE),
     (chat("chat", "no_messages"), "never uses `messages`. --chat-template takes", WHOLE),
     (chat("chat", "none.jinja"), "does not exist. --chat-template takes", WHOLE),
+    (chat("calls", "agent", tools="tools"), "--tools .* Check the path", TOOLS),
+    (chat("calls", "agent", tools="chat/records.jsonl"), 'each an object with a "name"', TOOLS),
     (chat("forged", "whole"), "allow it with --special-tokens parse", {"special_tokens": "parse"}),
 ]
 
@@ -344,6 +352,7 @@ def test_following_the_remedy_gives_rows(options, remedy, changes, tmp_path, mon
         write_jsonl(tmp_path / name / "records.jsonl", records)
     for name, text in TEMPLATES.items():
         (tmp_path / name).write_text(text)
+    (tmp_path / "fix.py").write_text("def same(record):\n    return record\n")
     options = {"tokenizer": GPT2, "output": "out", "encoder": "reference"} | options
     with pytest.raises(TokenloomError, match=remedy) as error:
         run(options)
