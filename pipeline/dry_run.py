@@ -15,11 +15,12 @@ from tokenloom.pipeline.plan.inputs import Inputs
 from tokenloom.pipeline.plan.plan import Plan, make_plan
 from tokenloom.pipeline.plan.postprocess_checks import check_lengths_fit
 from tokenloom.pipeline.plan.rules import resolved_recipe
+from tokenloom.pipeline.publish.gates import failures
 from tokenloom.pipeline.publish.publishing import manifest_of
 from tokenloom.pipeline.result import Result
 from tokenloom.pipeline.sample_run import SampleRun
 from tokenloom.pipeline.stages.tokenize import TokenizedUnits
-from tokenloom.pipeline.terminal import counted, listed, share
+from tokenloom.pipeline.terminal import counted, listed
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.core.notices import allowing
 from tokenloom.transforms.core.rejects import NOT_FAULTY, Reject
@@ -62,11 +63,8 @@ def dry_run(recipe: Recipe, inputs: Inputs, workspace: Workspace) -> Result:
     ]
     stats.notices = found = allowing(recipe.allow_warning, found)
     warnings = [it.message for it in found if it.level == "warning"]
-    if len(faulty) > recipe.max_reject_rate * stats.records_read:
-        warnings.append(
-            f"{share(len(faulty), stats.records_read)} of the sample is faulty. A run fails above "
-            f"the --max-reject-rate of {recipe.max_reject_rate:.1%}. The first: {faulty[0].located}"
-        )
+    if fatal := next(failures(plan.recipe, stats, draft.rejects), None):
+        warnings.append(f"A run would fail on these records. {fatal}")
     return Result(
         output=redact(workspace.root),
         manifest=msgspec.json.decode(to_json(manifest)),

@@ -13,14 +13,8 @@ from tokenloom.pipeline.notices.of_fields import notices_of_fields
 from tokenloom.pipeline.options.recipe import Recipe, postprocess_steps
 from tokenloom.pipeline.plan.inputs import Inputs
 from tokenloom.pipeline.plan.plan import RecordPlan, plan_records
-from tokenloom.pipeline.plan.rules import (
-    label_names,
-)
-from tokenloom.pipeline.plan.sample import (
-    DEEPEST_RECORD,
-    Sampler,
-    up_to_line,
-)
+from tokenloom.pipeline.plan.rules import label_names
+from tokenloom.pipeline.plan.sample import DEEPEST_RECORD, Sampler, up_to_line
 from tokenloom.pipeline.plan.surveys import length_at, with_percentiles
 from tokenloom.pipeline.preview.images import with_images
 from tokenloom.pipeline.preview.rows import (
@@ -53,6 +47,7 @@ from tokenloom.transforms.normalize.normalizer import RecordReader
 from tokenloom.transforms.shaping import shape
 from tokenloom.transforms.storage import Storage, redact
 from tokenloom.transforms.tokenize import RecordTokenizer
+from tokenloom.transforms.tokenize.unit import tokenize_unit
 from tokenloom.transforms.units import Input
 
 # How far to look for a record that gives a row, beyond the rows that were asked for.
@@ -106,11 +101,9 @@ class SampleRun:
             rules = self.source_rules[group[0].input.source]
             tokenizer = RecordTokenizer(self.plan.staged, rules, self.storage)
             for piece in group:
-                files = files_of(piece.input, self.storage)
-                made = tokenizer.tokenize(with_loaded_images(piece.records, files))
-                records = piece.records
-                counted_in = records.unused_fields, records.counters, records.unread
-                yield piece, Statistics.of(made.metadata, made.rejects, *counted_in), made.rejects
+                records = with_loaded_images(piece.records, files_of(piece.input, self.storage))
+                made, statistics = tokenize_unit(tokenizer, records, piece.input.shaping)
+                yield piece, statistics, made.rejects
 
     def _settled(self) -> "SampleRun":
         """This run with its label ids and any percentile max length taken from these records

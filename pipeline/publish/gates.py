@@ -45,7 +45,7 @@ def objections(
     rejects: Callable[[], Iterator[Reject]],
 ) -> Iterator[str]:
     """One sentence for each limit that these statistics break."""
-    if fatal := next(_failures(recipe, stats, rejects), None):
+    if fatal := next(failures(recipe, stats, rejects), None):
         yield fatal
         return
     yield from _broken_gates(recipe.gates, _measures(stats, earlier))
@@ -66,7 +66,7 @@ def objections(
             yield f"Add {flags} if that is as you want it."
 
 
-def _failures(
+def failures(
     recipe: Recipe, stats: OutputStats, rejects: Callable[[], Iterator[Reject]]
 ) -> Iterator[str]:
     """What fails a run whatever its gates are."""

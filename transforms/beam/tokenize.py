@@ -1,7 +1,6 @@
 """The tokenizer DoFn: records in; rows, rejects and statistics out."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -9,14 +8,12 @@ from apache_beam.utils.shared import Shared
 
 from tokenloom.transforms.beam.events import announcing_failure
 from tokenloom.transforms.beam.steps import of_units
-from tokenloom.transforms.core.records import Records
 from tokenloom.transforms.core.rules import Rules
 from tokenloom.transforms.core.statistics import Counts, Statistics
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.storage import Storage
 from tokenloom.transforms.tokenize import RecordTokenizer
-from tokenloom.transforms.tokenize.hashes import with_hashes
-from tokenloom.transforms.tokenize.trl_records import TrlRecords
+from tokenloom.transforms.tokenize.unit import tokenize_unit
 
 RulesBySource = Mapping[str | None, Rules]
 
@@ -61,24 +58,9 @@ class _TokenizeFn(beam.DoFn):
             self._tokenizers = self._shared.acquire(lambda: _Tokenizers(*self._arguments))
 
     def process(self, unit: Any) -> Iterator[Any]:
-        records: Records = unit.content
         with announcing_failure():
             tokenizer = self._tokenizers.by_source[unit.input.source]
-            tokenized = tokenizer.tokenize(records)
-            tokenized = replace(tokenized, metadata=with_hashes(tokenized.metadata, records))
-            if tokenizer.rules.writes_records:
-                spelled = TrlRecords(tokenizer.staged, tokenizer.rules, unit.input.shaping)
-                tokenized = spelled.in_place_of(tokenized, records)
-                records = replace(records, counters=records.counters | spelled.counters)
-            statistics = Statistics.of(
-                tokenized.metadata,
-                tokenized.rejects,
-                records.unused_fields,
-                records.counters,
-                records.unread,
-            )
-            if statistics.counts.records_read != len(records.values) + len(records.rejects):
-                raise RuntimeError("a record became neither a row nor a reject")
+            tokenized, statistics = tokenize_unit(tokenizer, unit.content, unit.input.shaping)
         report_counters(statistics.counts)
         if tokenized.rejects:
             yield beam.TaggedOutput("rejects", unit.holding(tokenized.rejects))

@@ -5,6 +5,7 @@ import pytest
 import tokenloom
 from tests.models import GPT2
 from tests.pipeline.running import contents, expected_rows, sums, write_jsonl
+from tests.transforms.normalize.reading import ASK, PLUM
 
 OPTIONS = {"tokenizer": GPT2, "encoder": "reference"}
 
@@ -35,7 +36,36 @@ def test_it_makes_no_folder_and_tells_what_would_spoil_the_run(tmp_path):
     result = tokenloom.refresh(inputs=records, beam_options=["--dry_run=1"], **options)
     assert (result.dry_run, result.changed, list(tmp_path.iterdir())) == (True, False, [])
     assert "add a version" in result.notes[0]
-    for words in "--where compares user", "were cut", "25.0% of the sample is faulty":
+    for words in "--where compares user", "were cut", "1 of 4 records (25.0%) are faulty":
         assert words in " ".join(result.warnings)
     with pytest.raises(tokenloom.TokenloomError, match="<list>, line 1"):
         tokenloom.run(records[3:], dry_run=True, **options)
+
+
+WEIGHTED = [{"messages": [ASK, PLUM | {"weight": it}]} for it in (1, 0.5)]
+FAULTY = [*sums(3), {"prompt": "Empty:", "completion": ""}]
+
+
+@pytest.mark.parametrize(
+    ("records", "options", "cause"),
+    [
+        (sums(3), {"max_length": 4, "overflow": "drop"}, "No record of 3 gave a row"),
+        (sums(3), {"max_length": 4, "overflow": "error"}, "Too long: 3 of 3 records"),
+        (WEIGHTED, {"profile": "messages"}, "TRL's layouts cannot hold"),
+        (FAULTY, {"max_reject_rate": 0.1}, "source a: 1 of 4 records"),
+        (FAULTY, {"max_reject_rate": 0.3}, None),
+    ],
+)
+def test_it_warns_of_just_what_fails_the_run(tmp_path, records, options, cause):
+    source = {"inputs": write_jsonl(tmp_path / "a.jsonl", records)}
+    own = {name: it for name, it in options.items() if name == "max_reject_rate"}
+    options = {name: it for name, it in options.items() if name not in own}
+    options |= OPTIONS | {"sources": {"a": source | own}, "output": tmp_path / "out"}
+    warnings = tokenloom.run(dry_run=True, **options).warnings
+    failures = [it for it in warnings if it.startswith("A run would fail")]
+    if cause is None:
+        assert not failures and tokenloom.run(**options).changed
+    else:
+        assert cause in failures[0]
+        with pytest.raises(tokenloom.TokenloomError, match=cause):
+            tokenloom.run(**options)
