@@ -60,11 +60,13 @@ def words_of(text: str, punctuation_splits: bool = True) -> list[str]:
     >>> words_of("Janet’s  DUCKS: 鸭蛋"), words_of("Janet’s $1,000", punctuation_splits=False)
     (['janet', 's', 'ducks', '鸭', '蛋'], ['janets', '1000'])
     """
-    return _folded(text).translate(_SPLITTING if punctuation_splits else _JOINING).split()
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return folded.translate(_SPLITTING if punctuation_splits else _JOINING).split()
 
 
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+def _composed_signs(text: str) -> str:
+    """Only U+0338 composes with an ASCII gap, as in "≠". So this text normalizes piece by piece."""
+    return unicodedata.normalize("NFKC", text) if "\u0338" in text else text
 
 
 def _hashes_of(words: Iterable[str]) -> bytes:
@@ -86,15 +88,16 @@ class HashedWords:
     def of_texts(texts: Iterable[str]) -> "HashedWords":
         """Equals `of_words(map(words_of, texts))`. Arrow cuts the texts into pieces at ASCII gaps,
         and Python sees each distinct piece only once."""
-        spaced = [_folded(text).encode().translate(_ASCII_GAPS) for text in texts]
+        spaced = [_composed_signs(text).encode().translate(_ASCII_GAPS) for text in texts]
         pieces = pc.ascii_split_whitespace(
             pa.array(spaced, pa.large_binary()).view(pa.large_string())
         )
         coded = pc.dictionary_encode(pieces.flatten())
-        distinct = coded.dictionary.view(pa.large_binary()).to_numpy(False)
-        digests = list(map(xxhash.xxh3_64_digest, distinct))
-        for at in np.flatnonzero(~pc.ascii_is_alnum(coded.dictionary).to_numpy(False)).tolist():
-            digests[at] = _hashes_of(distinct[at].decode().translate(_SPLITTING).split())
+        lowered = pc.ascii_lower(coded.dictionary).view(pa.large_binary()).to_numpy(False)
+        digests = list(map(xxhash.xxh3_64_digest, lowered))
+        others = np.flatnonzero(~pc.ascii_is_alnum(coded.dictionary).to_numpy(False))
+        for at, piece in zip(others, coded.dictionary.take(others).to_pylist(), strict=True):
+            digests[at] = _hashes_of(words_of(piece))
         counts = ints(map(len, digests)) // 8
         of_distinct = Ragged(np.frombuffer(b"".join(digests), "<u8"), offsets_of(counts))
         words = of_distinct.take(coded.indices.to_numpy())
