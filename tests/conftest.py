@@ -59,13 +59,10 @@ class InThisProcess:
         pass
 
     def run(self, job):
-        import apache_beam as beam
-        from apache_beam.options.pipeline_options import PipelineOptions
-        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+        from tokenloom.pipeline.runners.local.beam_pipeline import run_pipeline
 
         self.titles.append(job.title)
-        with beam.Pipeline(FnApiRunner(), PipelineOptions([])) as pipeline:
-            job.graph(pipeline, 1)
+        run_pipeline(job, (), 1)
 
     def close(self):
         pass

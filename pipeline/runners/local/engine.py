@@ -1,8 +1,7 @@
 """The process in which Beam's local runner works.
 
 Standard input brings pickles: functions that load what all workers share, the number of workers,
-and then one job after another. It uses the FnApiRunner by name, since the DirectRunner would first
-try to download Prism.
+and then one job after another.
 """
 
 import gc
@@ -36,6 +35,8 @@ _CONNECTOR_LIBRARIES = (
 
 def main(start_method: str) -> None:
     _import_beam()
+    from tokenloom.pipeline.runners.local.beam_pipeline import run_pipeline
+
     while callable(received := pickle.load(sys.stdin.buffer)):
         _call_without_threads(received)
     workers = received
@@ -49,7 +50,7 @@ def main(start_method: str) -> None:
         job, beam_options = jobs.get()
         if pool and job.preload:
             pool.call_on_each(job.preload)
-        _run(job, beam_options, workers)
+        run_pipeline(job, beam_options, workers)
         announce(Event(finished=True))
 
 
@@ -106,22 +107,6 @@ def _receive(jobs: queue.Queue[Any]) -> None:
         _end_all()
     except Exception as error:
         _fail(describe(error))
-
-
-def _run(job: Job, beam_options: Sequence[str], workers: int) -> None:
-    import apache_beam as beam
-    from apache_beam.options.pipeline_options import PipelineOptions
-    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-
-    options = PipelineOptions(
-        list(beam_options),
-        direct_num_workers=workers,
-        direct_running_mode="multi_processing" if workers > 1 else "in_memory",
-        save_main_session=False,
-    )
-    pipeline = beam.Pipeline(FnApiRunner(), options)
-    job.graph(pipeline, workers)
-    pipeline.run()
 
 
 class _WorkerPool:
