@@ -24,6 +24,16 @@ class Outline:
     def users_before(self, position: int) -> int:
         return bisect_left(self.users, position)
 
+    def with_their_request(self, kept: Sequence[int]) -> list[int]:
+        """Those of the positions whose latest request is among them too, or that follow none.
+
+        >>> roles = ["user", "assistant", "user", "assistant", "tool", "assistant", "user"]
+        >>> Outline([{"role": role} for role in roles]).with_their_request([0, 1, 5, 6])
+        [0, 1, 6]
+        """
+        requests, present = [None, *self.users], {None, *kept}
+        return [at for at in kept if requests[self.users_before(at + 1)] in present]
+
     def around(self, first: int, last: int) -> list[int]:
         """The positions from `first` to `last`, after what they need to make sense: the system
         messages, the request, and the step before.
@@ -56,6 +66,7 @@ class Shortening:
     """
 
     def __init__(self, outline: Outline, answer: int, keep_first_turn: bool) -> None:
+        self.outline = outline
         requests = outline.users[: outline.users_before(answer)]
         # How many messages at the start always stay.
         self.fixed = len(outline.opening)

@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain
 
 import msgspec
 import numpy as np
@@ -338,14 +338,10 @@ class HistoryCutter:
     def _begun_at(self, row_text: RowText, shortening: Shortening, beginning: int) -> RowText:
         conversation, rendered = _source(row_text)
         end = rendered.turns[-1] + 1 if rendered.turns else rendered.message_count
-        kept, messages = shortening.kept(beginning, end), conversation.messages
+        kept = shortening.kept(beginning, end)
         # An answer whose question is gone would be learned as the answer to an earlier one.
-        unasked = {
-            at
-            for before, at in pairwise(kept)
-            if before != at - 1 and messages[at - 1]["role"] == "user"
-        }
-        shorter = excerpt(conversation, kept, set(rendered.turns) - unasked)
+        asked = set(rendered.turns).intersection(shortening.outline.with_their_request(kept))
+        shorter = excerpt(conversation, kept, asked)
         return self._builder.one_row(shorter) if rendered.turns else self._builder.prompt(shorter)
 
     def _with_question(self, row_text: RowText) -> RowText:

@@ -73,6 +73,23 @@ def test_an_answer_whose_question_is_gone_is_not_trained():
     assert labels[: len(asked) + 1] == [-100] * len(asked) + [ids[len(asked)]]
 
 
+def test_no_step_of_a_request_that_is_gone_is_trained():
+    work = [it for n in range(3) for it in (assistant("", tool_calls=[call(n)]), result("Ok.", n))]
+    ending = [assistant("Booked."), user("Thanks."), assistant("Welcome.")]
+    record = chat(*START, assistant("Mended."), user("Book a flight. " * 30), *work, *ending)
+    twin = Twin("qwen2_5")
+    for kept in ending, work[2:] + ending:
+        ids = twin.apply([*START, *kept], None, return_dict=False)
+        found = tokenized("qwen2_5", record, max_length=len(ids), keep_first_turn=True)
+        assert found.rows["input_ids"].to_pylist() == [ids]
+        asked = twin.apply(
+            [*START, *kept[:-1]], None, return_dict=False, add_generation_prompt=True
+        )
+        assert found.rows["labels"].to_pylist() == [
+            [-100] * len(asked) + ids[len(asked) : -1] + [-100]
+        ]
+
+
 def test_each_row_of_a_long_trace_keeps_the_task():
     steps = steps_of(random.Random(0), 40)
     found = tokenized("qwen3", chat(*joined(steps, ANSWER)), max_length=330, keep_first_turn=True)
