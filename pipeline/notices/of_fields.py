@@ -100,5 +100,6 @@ def _of_verdicts(verdicts: Mapping[str, Verdict]) -> Iterator[Notice]:
         "unused_verdict",
         f"{quoted(first)} may be a verdict on the answer, and the records where it is "
         f"{verdicts[first].worst.spelling} are trained like the others.{also} To leave them out, "
-        f"add {where_flag(first, conditions[first])} or, if it is no verdict, {ignore_flag(first)}",
+        f"add {where_flag(first, conditions[first])} or, if it is no verdict, "
+        + ignore_flag(first.removesuffix(".0")),
     )

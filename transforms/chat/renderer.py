@@ -113,7 +113,8 @@ class ChatRenderer:
                 with suppress(TemplateStopped):
                     found.append(find_traits(variant.analysis.style, self._reserved))
         variables = sorted({name for traits in found for name in traits.variables})
-        return dataclasses.replace(found[-1], variables=tuple(variables))
+        settings = sorted({name for traits in found for name in traits.settings})
+        return dataclasses.replace(found[-1], variables=tuple(variables), settings=tuple(settings))
 
     def user_spans(self, conversation: Conversation, row: Rendered) -> list[Span]:
         """Where the users' contents stand in `row`, which was rendered from `conversation`, without

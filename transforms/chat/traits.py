@@ -21,9 +21,10 @@ def find_traits(style: MessageStyle, reserved: Collection[str]) -> TemplateTrait
 
     `reserved` are the variables that no record may set.
     """
-    tools = probe_tools()
+    tools, (variables, settings) = probe_tools(), _variables(style, reserved)
     traits = TemplateTraits(
-        variables=tuple(_variables(style, reserved)),
+        variables=tuple(variables),
+        settings=tuple(settings),
         turn_keys=tuple(sorted(set(_turn_keys(style)))),
         shows_tools=placeholder("tool", 1) in style.try_render(probe_messages(_PLAIN[1:3]), tools),
     )
@@ -87,16 +88,41 @@ def _needs(whole: str, lacking: str, values: list[str]) -> bool:
     return not lacking or (lacking != whole and not is_optional)
 
 
-def _variables(style: MessageStyle, reserved: Collection[str]) -> Iterator[str]:
-    """Those whose text it shows. A switch is none: a field "thinking" is seldom meant as one."""
+class _Compared(str):
+    """A text that notes whether a template looks for it among its own words."""
+
+    was_compared = False
+
+    def __eq__(self, other: object) -> bool:
+        self.was_compared |= isinstance(other, str) and other not in ("", str(self))
+        return super().__eq__(other)
+
+    def __hash__(self) -> int:
+        self.was_compared = True
+        return super().__hash__()
+
+
+def _variables(style: MessageStyle, reserved: Collection[str]) -> tuple[list[str], list[str]]:
+    """Those whose text it shows, and those that choose among its own words.
+
+    A switch is neither: a field "thinking" is seldom meant as one.
+    """
     messages = probe_messages(_PLAIN[1:3])
-    plain = style.try_render(messages, None)
-    for name in sorted(style.template.names.difference(reserved)):
-        value = probe_documents() if name == "documents" else _VALUE
+
+    def text(name: str, value: Any) -> str:
         given = replace(style, template=style.template.with_variables({name: value}))
-        text = given.try_render(messages, None)
-        if _VALUE in text or (name == "documents" and text != plain):
-            yield name
+        return given.try_render(messages, None)
+
+    plain, shown, settings = style.try_render(messages, None), [], []
+    for name in sorted(style.template.names.difference(reserved)):
+        word = _Compared(_VALUE)
+        if name == "documents":
+            shown += [name] * (text(name, probe_documents()) != plain)
+        elif any(_VALUE in text(name, it) for it in (word, [word])):
+            shown.append(name)
+        elif word.was_compared:
+            settings.append(name)
+    return shown, settings
 
 
 def probe_documents() -> list[dict[str, str]]:

@@ -9,6 +9,9 @@ class TemplateTraits:
 
     # The variables that it shows, such as "documents". A field of that name becomes one.
     variables: tuple[str, ...] = ()
+    # The variables that choose among its own words, such as "reasoning_effort". A field of that
+    # name becomes one too, but its text is in no row.
+    settings: tuple[str, ...] = ()
     # Pairs of a role and a key of the template's own that it reads on such a turn.
     turn_keys: tuple[tuple[str, str], ...] = ()
     # The tokenizer is a vision model's.

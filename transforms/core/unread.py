@@ -7,6 +7,7 @@ import msgspec
 
 # Keys can be data, such as ids, and would otherwise each leave a finding behind.
 MOST_FINDINGS = 200
+_MOST_FAILURES = 20
 
 
 class UnreadText(msgspec.Struct, frozen=True, order=True):
@@ -32,10 +33,13 @@ class Verdict(msgspec.Struct, frozen=True):
     kind: Literal["flag", "score", "penalty", "switch"]
     worst: Value
     best: Value
+    # The spellings of the words that mean a failure, such as "failed" and "wrong", in order.
+    failures: tuple[str, ...] = ()
 
     def merged(self, other: "Verdict") -> "Verdict":
         kind = min(self.kind, other.kind)
-        return Verdict(kind, min(self.worst, other.worst), max(self.best, other.best))
+        failures = tuple(sorted({*self.failures, *other.failures})[:_MOST_FAILURES])
+        return Verdict(kind, min(self.worst, other.worst), max(self.best, other.best), failures)
 
 
 class Unread(msgspec.Struct):

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 
 # Scripts without spaces between words: Chinese and Japanese, then Thai, Lao, Burmese and Khmer.
 _HAN_AND_KANA = "[\u3040-\u30ff\u3400-\u9fff]"
@@ -11,8 +12,8 @@ _UNSPACED = re.compile(
 )
 _LETTER = re.compile(r"[^\W\d_]")
 _NOT_IN_A_WORD = re.compile(r"[\d/@]")
-# Not the dot of "a.m."
-_END_OF_A_SENTENCE = re.compile(r"(?<!\.\w)[.?!…؟।][\"'”’)\]*]*$")
+# Not the dot of "a.m." or "et al."
+_END_OF_A_SENTENCE = re.compile(r"(?<!\.\w)(?<!^al)[.?!…؟।][\"'”’)\]*]*$")
 _ENOUGH_WORDS = 6
 # In words, and in letters: a name leaves "of" and "the" in lower case.
 _LONGEST_NAME, _LONGEST_SMALL_WORD = 12, 3
@@ -36,14 +37,29 @@ def _is_running(text: str) -> bool:
         return True
     tokens = text.split()
     words = [it for it in tokens if _LETTER.search(it) and not _NOT_IN_A_WORD.search(it)]
+    is_sentence = len(words) > 1 and ends_a_sentence(tokens[-1])
     if len(words) >= _ENOUGH_WORDS:
         is_list_of_tags = 2 * sum(it[-1] in ",;|" for it in words) >= len(words)
-        return not (is_list_of_tags or _is_a_name(tokens))
-    return (
-        len(words) > 1
-        and _END_OF_A_SENTENCE.search(tokens[-1]) is not None
-        and not all(word[0].isupper() for word in words)
-    )
+        return is_sentence or not (is_list_of_tags or _is_a_name(tokens))
+    # Code has few words, but several lines.
+    if len(tokens) >= _ENOUGH_WORDS and len(words) > 2 and "\n" in text.strip():
+        return True
+    return is_sentence and not all(word[0].isupper() for word in words)
+
+
+def as_sentence(items: Sequence[object]) -> str:
+    """The text of a list of words that ends as a sentence does. Empty for any other list.
+
+    >>> as_sentence(["Mary", "left", "."]), as_sentence(["fruit", "plum"])
+    ('Mary left .', '')
+    """
+    is_ended = len(items) > 1 and isinstance(last := items[-1], str) and ends_a_sentence(last[-9:])
+    words = [it for it in items if isinstance(it, str) and " " not in it] if is_ended else []
+    return " ".join(words) if len(words) == len(items) else ""
+
+
+def ends_a_sentence(token: str) -> bool:
+    return _END_OF_A_SENTENCE.search(token) is not None
 
 
 def _is_a_name(tokens: list[str]) -> bool:
@@ -52,10 +68,10 @@ def _is_a_name(tokens: list[str]) -> bool:
     >>> _is_a_name("Proceedings of the Royal Society of London".split())
     True
     """
-    long_words = [it for it in tokens if len(it) > _LONGEST_SMALL_WORD and it[0].isalpha()]
+    bare = (it.lstrip("(") for it in tokens)
+    long_words = [it for it in bare if len(it) > _LONGEST_SMALL_WORD and it[0].isalpha()]
     return (
         len(tokens) <= _LONGEST_NAME
-        and not _END_OF_A_SENTENCE.search(tokens[-1])
         and all(word[0].isupper() for word in long_words)
         and 3 * sum(map(str.istitle, long_words)) >= len(tokens)
     )

@@ -16,7 +16,18 @@ from tokenloom.transforms.normalize.shapes import is_turns, tool_names
 from tokenloom.transforms.normalize.unused import words_of
 from tokenloom.transforms.normalize.values import fold, unpacked
 
-_REASONING = re.compile(r"reason\w*|think\w*|thoughts?|cot|rationales?|scratchpad|analysis")
+# A field of such a name must never be offered a place in the prompt.
+ANSWER_NAMES = frozenset(
+    {
+        *OUTPUT[Role.OUTPUT],
+        *("target", "ideal", "solution", "expected", "expected_output", "gold", "ground_truth"),
+    }
+)
+_REASONING = re.compile(
+    r"reason\w*|think\w*|thoughts?|cot|rationales?|scratchpad|analysis|explanations?"
+)
+# The ending of a path that leads to the text of a turn in a provider's response.
+_SAID = re.compile(r"\.(message\.content|parts\[\]\.text|content\[\]\.text)$")
 # Jinja has its own use for the words that are left out.
 _NAME = re.compile(r"(?!(?i:true|false|none)$|(not|and|or|in|is|if|else|record)$)[^\W\d]\w*")
 _GAP = r'{{ "\n\n" }}'
@@ -41,10 +52,13 @@ def spelled(keys: Sequence[str]) -> str:
     return f"record{''.join(starmap(step, enumerate(keys)))}".removeprefix("record.")
 
 
-def remedy_for(field: str, value: Any, path: str, record: Raw, fields: Fields) -> str:
+def remedy_for(
+    field: str, value: Any, path: str, record: Raw, fields: Fields, is_unanswered: bool
+) -> str:
     """The option that would put unread text into the example.
 
     For text at `path`, inside the unread `field` that holds `value`. Empty if it takes --map.
+    `is_unanswered` says that the example is a chat that ends with a request.
     """
     value = unpacked(value)
     if "[]" in field:
@@ -53,6 +67,8 @@ def remedy_for(field: str, value: Any, path: str, record: Raw, fields: Fields) -
         return flag(Role.TOOLS, field)
     if is_turns(value):
         return flag(Role.HISTORY if fields.instruction else Role.MESSAGES, field)
+    if is_unanswered and (fold(field) in ANSWER_NAMES or _SAID.search(path)):
+        return flag(Role.OUTPUT, path.replace("[]", ".0"))
     is_list = path.endswith("[]")
     if "[]" in (path := path.removesuffix("[]")):
         return ""
@@ -72,8 +88,11 @@ def remedy_for(field: str, value: Any, path: str, record: Raw, fields: Fields) -
     if any(map(_REASONING.fullmatch, words_of(path) + words_of(path.lower()))):
         thought = f"<think>{text}</think>"
         return _set(answer, thought + as_written(answer)) if is_text(answer) else ""
-    if not is_list and fold(path) in OUTPUT[Role.OUTPUT] and not fields.messages:
-        return flag(Role.OUTPUT, path)
+    if fold(path) in ANSWER_NAMES:
+        if is_list or fields.messages or not is_text(answer):
+            return ""
+        # Unlike --column, this also takes the records that lack the field.
+        return _set(answer, as_written(path, f" or {spelled([answer])}"))
     if not is_list and fields.instruction and not fields.input and not fields.chosen:
         return flag(Role.INPUT, path)
     if is_text(request):
@@ -106,6 +125,8 @@ def where_flag(path: str, condition: str) -> str:
         values += ' | reject("none")'
         if condition.startswith("!="):
             test = f"{condition.removeprefix('!= ')} not in {values} | list"
+        elif condition.startswith("not in"):
+            test = f'not {values} | select("in", {condition.removeprefix("not in ")}) | list'
         else:
             sign, limit = condition.split()[-2:]
             test = f'not {values} | map("float") | reject("{sign}", {limit}) | list'

@@ -16,6 +16,7 @@ from tokenloom.transforms.normalize.layouts.scored import PAIR_SCORES
 from tokenloom.transforms.normalize.messages.endings import may_tell_ending
 from tokenloom.transforms.normalize.unused import may_name_media, without
 from tokenloom.transforms.normalize.values import fold, listed, quoted, snake_case, unpacked
+from tokenloom.transforms.normalize.verdicts import is_named_as_a_verdict
 
 # The field that plays each role. Empty where the role is switched off.
 Columns = Mapping[Role, str]
@@ -71,13 +72,15 @@ def is_read(
         is_telling
         or name in _KNOWN_NAMES
         or _is_argument(field, shaping)
+        or is_named_as_a_verdict(field)
         or (Role.MEDIA not in columns and may_name_media(field))
         or any(f"{fold(path)}.".startswith(f"{name}.") for path in paths_of(columns))
     )
 
 
 def _is_argument(key: str, shaping: Shaping) -> bool:
-    return snake_case(key) in ARGUMENT_FIELDS or snake_case(key) in shaping.template.variables
+    template = shaping.template
+    return snake_case(key) in (*ARGUMENT_FIELDS, *template.variables, *template.settings)
 
 
 def _is_pair_score(key: str, shaping: Shaping) -> bool:

@@ -1,6 +1,7 @@
 """Knows a chat's turns and tool definitions by their shape, whatever their field is called."""
 
 import functools
+import re
 from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
@@ -24,6 +25,23 @@ def names_both_speakers(names: Iterable[str]) -> bool:
 def is_turns(value: Any) -> bool:
     first = value[0] if isinstance(value, list) and value else None
     return isinstance(first, dict) and names_a_speaker(map(str, first))
+
+
+def answer_key(turn: dict[str, Any]) -> str | None:
+    """The key of the content, if this is a model's turn."""
+    if turn.get("role") not in ("assistant", "model"):
+        return None
+    return "parts" if "parts" in turn else "content"
+
+
+def is_lettered_list(value: Any) -> bool:
+    """Whether it holds the choices of a question, as ["A. Cod", "B. Wren"] does."""
+    if not (isinstance(value, list) and len(value) > 1 and isinstance(value[0], str)):
+        return False
+    return all(
+        re.match(rf"\(?{letter}[.):]", str(it), re.I)
+        for letter, it in zip("ab", value, strict=False)
+    )
 
 
 def is_table(value: Any) -> bool:

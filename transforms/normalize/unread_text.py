@@ -15,16 +15,18 @@ from tokenloom.transforms.core.unread import MOST_FINDINGS, Unread, UnreadText, 
 from tokenloom.transforms.normalize.finishing import Example, for_each_example
 from tokenloom.transforms.normalize.layout import Fields, Raw, Reading
 from tokenloom.transforms.normalize.layouts.instruction import CONTEXT, INSTRUCTION, OUTPUT
-from tokenloom.transforms.normalize.prose import is_running_text
-from tokenloom.transforms.normalize.remedies import remedy_for, remedy_for_choices
+from tokenloom.transforms.normalize.prose import as_sentence, ends_a_sentence, is_running_text
+from tokenloom.transforms.normalize.remedies import ANSWER_NAMES, remedy_for, remedy_for_choices
 from tokenloom.transforms.normalize.shapes import (
+    answer_key,
     choice_columns,
+    is_lettered_list,
     is_table,
     names_a_speaker,
     tool_names,
 )
 from tokenloom.transforms.normalize.values import fold, unpacked
-from tokenloom.transforms.normalize.verdicts import is_named_as_a_verdict, verdict_in
+from tokenloom.transforms.normalize.verdicts import is_named_as_a_verdict, is_one_value, verdict_in
 
 _CHOICES = ("choices", "options", "answer_choices", "endings")
 _REQUEST = (*_CHOICES, *INSTRUCTION[Role.INSTRUCTION], *CONTEXT[Role.INPUT])
@@ -47,6 +49,7 @@ _LONGEST_KEY = _LONGEST_EXCERPT = 100
 # What a prompt format puts around a request and its answer, at most.
 _LONGEST_FRAME = 300
 _MOST_LINES_SEARCHED = 50
+_MOST_CHOICES = 26
 _MOST_REMEMBERED, _SHORT = 4096, 100
 _NO_RANGE, _ALL = (math.inf, -math.inf), (-math.inf, math.inf)
 _NUMBERS = (int, float)
@@ -78,7 +81,7 @@ class _Example:
         others = [it for it in map(str.strip, text.splitlines()) if it not in self._lines]
         if not others or self._is_written_out_in(text):
             return ""
-        return " ".join(it for it in others[:_MOST_LINES_SEARCHED] if it not in self._text)
+        return "\n".join(it for it in others[:_MOST_LINES_SEARCHED] if it not in self._text)
 
     def _is_written_out_in(self, text: str) -> bool:
         """Whether `text` is the request and answer in a prompt format, as Alpaca's is."""
@@ -90,11 +93,20 @@ class _Example:
         )
         parts = [self.record.get(name) for name in names if name]
         texts = [part.strip() for part in parts if isinstance(part, str)]
+        if not len(texts) == len(parts) > 1 or len(text) > sum(map(len, texts)) + _LONGEST_FRAME:
+            return False
+        gaps, rest = [], text
+        for part in filter(None, texts):
+            is_last = part is texts[-1]
+            gap, found, rest = rest.rpartition(part) if is_last else rest.partition(part)
+            if not found:
+                return False
+            gaps.append(gap.strip())
+        # A format's own sentences come first, and end with a header such as "### Instruction:".
         return (
-            len(texts) == len(parts) > 1
-            and len(text) <= sum(map(len, texts)) + _LONGEST_FRAME
-            and all(part in text for part in texts)
-            and texts[-1] in text.rstrip()[-len(texts[-1]) - len("<|endoftext|>") :]
+            len(rest.strip()) <= len("<|endoftext|>")
+            and not any(map(is_running_text, gaps[1:]))
+            and not any(map(ends_a_sentence, gaps[:1]))
         )
 
 
@@ -102,6 +114,21 @@ def _without_arguments(example: Example) -> Example:
     if isinstance(example, Conversation):
         return replace(example, template_arguments=None)
     return example
+
+
+def _is_unanswered(built: Record) -> bool:
+    return type(built) is Conversation and built.messages[-1]["role"] == "user"
+
+
+def _is_settings_or_ids(value: Any) -> bool:
+    """Ollama's "options" and "context" are no choices and no passage.
+
+    >>> [_is_settings_or_ids(it) for it in ({"top_k": 4}, [7] * 40, {"A": 4}, [7, 8])]
+    [True, True, False, False]
+    """
+    if isinstance(value, dict):
+        return all(len(str(key)) > 1 and isinstance(it, _NUMBERS) for key, it in value.items())
+    return isinstance(value, list) and len(value) > _MOST_CHOICES and type(value[0]) is int
 
 
 class UnreadMeter:
@@ -139,7 +166,7 @@ class UnreadMeter:
                 continue
             if type(built) is Document and isinstance(value, str):
                 self._note_speaker(field, name, value)
-            has_text = is_part = is_choice or name in self._parts
+            has_text = is_part = is_choice or self._is_part(name, value, built)
             for path, text, is_needed in self._look_at(value, field, is_part):
                 example, has_text = example or _Example(record, built, fields), True
                 lost = example.lacking(text)
@@ -147,11 +174,20 @@ class UnreadMeter:
                     remedy = (
                         remedy_for_choices(choices, record, fields)
                         if is_choice
-                        else remedy_for(field, value, path, record, fields)
+                        else remedy_for(field, value, path, record, fields, _is_unanswered(built))
                     )
-                    self.found.texts[path] = UnreadText(lost[:_LONGEST_EXCERPT], field, remedy)
+                    excerpt = lost[:_LONGEST_EXCERPT].replace("\n", " ")
+                    self.found.texts[path] = UnreadText(excerpt, field, remedy)
             if not has_text:
                 self._remember(field, value)
+
+    def _is_part(self, name: str, value: Any, built: Record) -> bool:
+        """Whether a field is a part of the example, so that even one word or number counts."""
+        if name in self._parts:
+            return not _is_settings_or_ids(value)
+        if not self._has_answer:
+            return False
+        return (name in ANSWER_NAMES and _is_unanswered(built)) or is_lettered_list(value)
 
     def _choices(
         self, unread: list[tuple[str, Any]], record: Raw, fields: Fields
@@ -200,9 +236,19 @@ class UnreadMeter:
             return
         value = unpacked(value)
         if isinstance(value, dict):
+            said = answer_key(value) if self._has_answer else None
             for key, item in value.items():
-                yield from self._look_at(item, f"{path}.{str(key)[:_LONGEST_KEY]}", is_needed)
+                if is_running_text(key := str(key)) and self._is_new(f"{path}[]"):
+                    yield f"{path}[]", key, False
+                inner = f"{path}.{key[:_LONGEST_KEY]}"
+                if key == said:
+                    yield from self._answer_in(item, inner)
+                yield from self._look_at(item, inner, is_needed)
         elif isinstance(value, list | tuple):
+            if (sentence := as_sentence(value)) and self._is_new(f"{path}[]"):
+                yield f"{path}[]", sentence, False
+            if self._has_answer and "[]" not in path and is_one_value(value):
+                self._note_verdict(f"{path}.0", value[0])
             if self._is_new(f"{path}[].name"):
                 yield from ((f"{path}[].name", name, True) for name in tool_names(value))
             is_needed = is_needed or is_table(value)
@@ -216,6 +262,13 @@ class UnreadMeter:
             is_text = isinstance(value, str) or (is_needed and isinstance(value, int | float))
             if is_text and self._is_new(path) and (is_needed or is_running_text(value)):
                 yield path, str(value), is_needed
+
+    def _answer_in(self, content: Any, path: str) -> Iterator[tuple[str, str, bool]]:
+        """The text of a model's turn, which counts however short it is."""
+        if isinstance(content, list) and content and isinstance(content[0], dict):
+            content, path = content[0].get("text"), f"{path}[].text"
+        if isinstance(content, str) and self._is_new(path):
+            yield path, content, True
 
     def _is_new(self, path: str) -> bool:
         """Whether the path has no excerpt yet, and there is room for one."""

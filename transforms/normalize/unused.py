@@ -122,7 +122,9 @@ def may_change_training(path: object) -> bool:
     >>> [may_change_training(path) for path in paths]
     [True, True, False, False]
     """
-    return any(map(_ABOUT_TRAINING.fullmatch, words_of(str(path).rpartition(".")[2])))
+    words = words_of(str(path).rpartition(".")[2])
+    # OpenAI's usage counts "rejected_prediction_tokens".
+    return words[-2:] != ["prediction", "tokens"] and any(map(_ABOUT_TRAINING.fullmatch, words))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from tokenloom.transforms.core.unread import Value, Verdict
@@ -11,18 +12,26 @@ from tokenloom.transforms.normalize.unused import words_of
 
 _SCORE = re.compile(
     "(score|reward|rating|star|quality|accuracy|helpfulness|correctness|feedback|verdict)s?"
+    "|acc|toxicity"
 )
 _GOOD = re.compile(
     "good|ok|correct|valid|pass|passed|passes|success|successful|succeeded|solved|resolved|verified"
     "|accepted|approved|helpful|safe|liked|upvoted|thumbs|desirable|preferred|keep|label|kto"
+    "|match"
 )
 _BAD = re.compile(
     "bad|wrong|incorrect|invalid|fail|failed|failure|error|flagged|toxic|toxicity|unsafe|harmful"
     "|spam|hallucinated|hallucination|rejected|deleted|disliked|downvoted|undesirable|down"
 )
 # These count or name something, or describe the request.
-_OTHER = re.compile("id|idx|index|num|count|option|choice|difficulty|complexity|language|lang|skip")
+_OTHER = re.compile(
+    "id|idx|index|num|count|tokens|option|choice|difficulty|complexity|language|lang|skip"
+)
+# After a word such as "pass", these make a score of it.
+_SHARE = frozenset({"rate", "ratio", "prob", "probability"})
 _HAS = re.compile("has|have|uses?|with|contains?|needs?|requires?|enabled?")
+# Such a key takes its meaning from the one above it.
+_INNER_KEY = re.compile(r"\.(0|value)$")
 _YES_NO = {"true": 1, "yes": 1, "false": 0, "no": 0}
 # These are verdicts under any name.
 _OUTCOMES = {
@@ -31,7 +40,11 @@ _OUTCOMES = {
     "thumbs_up": 1,
     "thumbs_down": 0,
 }
-_UP_DOWN = {"up": 1, "positive": 1, "like": 1, "down": 0, "negative": 0, "dislike": 0}
+# These are verdicts under the name of a score.
+_UP_DOWN = {
+    **dict.fromkeys(("up", "positive", "like", "excellent"), 1),
+    **dict.fromkeys(("down", "negative", "dislike", "poor", "very_poor"), 0),
+}
 _LONGEST_VERDICT = 24
 
 
@@ -49,11 +62,11 @@ def verdict_in(value: Any, path: str) -> Verdict | None:
     if isinstance(value, str):
         if len(value) > _LONGEST_VERDICT:
             return None
-        word = value.strip().lower()
+        word = "_".join(words_of(value)) if value.strip()[-1:].isalpha() else ""
         outcome = _OUTCOMES.get(word, _UP_DOWN.get(word) if kind == "score" else None)
         if outcome is not None:
             found = Value(outcome, json.dumps(value))
-            return Verdict("flag", found, found)
+            return Verdict("flag", found, found, () if outcome else (found.spelling,))
         number, is_boolean = _YES_NO.get(word), word in _YES_NO
     else:
         number, is_boolean = int(value is True), isinstance(value, bool)
@@ -69,6 +82,11 @@ def verdict_in(value: Any, path: str) -> Verdict | None:
     return Verdict("score" if kind == "score" else "penalty", found, found)
 
 
+def is_one_value(items: Sequence[Any]) -> bool:
+    """Whether a list has one verdict for each of its samples, and all agree."""
+    return bool(items) and isinstance(items[0], int | float) and all(it == items[0] for it in items)
+
+
 def is_named_as_a_verdict(path: str) -> bool:
     return _kind_by_name(path) not in (None, "switch")
 
@@ -82,15 +100,18 @@ def _as_number(value: Any) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def _kind_by_name(path: str) -> str | None:
-    words = words_of(path.rpartition(".")[2])
-    if not words or words[-1] in ("answer", "answers") or any(map(_OTHER.fullmatch, words)):
+    words = words_of(_INNER_KEY.sub("", path).rpartition(".")[2])
+    if not words or any(map(_OTHER.fullmatch, words)):
+        return None
+    if words[-1] in ("answer", "answers") and words[0] != "is":
         return None
     is_bad = any(map(_BAD.fullmatch, words)) != ("not" in words or "no" in words)
-    if any(map(_SCORE.fullmatch, words)):
+    is_judging = any(_BAD.fullmatch(word) or _GOOD.fullmatch(word) for word in words)
+    if any(map(_SCORE.fullmatch, words)) or (is_judging and words[-1] in _SHARE):
         return "penalty" if is_bad else "score"
-    if any(_BAD.fullmatch(word) or _GOOD.fullmatch(word) for word in words):
+    if is_judging:
         return "bad" if is_bad else "good"
-    return None if _HAS.fullmatch(words[0]) or "[]" in path else "switch"
+    return None if _HAS.fullmatch(words[0]) or "[]" in path or path.endswith(".0") else "switch"
 
 
 def condition_for(verdict: Verdict) -> str | None:
@@ -100,8 +121,10 @@ def condition_for(verdict: Verdict) -> str | None:
     '| float > 0.5'
     """
     worst, best = verdict.worst.merit, verdict.best.merit
-    if verdict.kind in ("flag", "switch"):
-        is_telling = worst == 0 and (best == 1 or (best == 0 and verdict.kind == "flag"))
+    if (is_flag := verdict.kind == "flag") or verdict.kind == "switch":
+        if len(verdict.failures) > 1:
+            return f"not in [{', '.join(verdict.failures)}]"
+        is_telling = (worst, best) in ((0, 1), (-1, 1)) or (worst == best == 0 and is_flag)
         return f"!= {verdict.worst.spelling}" if is_telling else None
     if worst == best > 0:
         return None

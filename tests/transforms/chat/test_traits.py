@@ -4,6 +4,7 @@ import functools
 import json
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -102,6 +103,27 @@ def test_what_the_template_does_not_show_stays_unused():
     assert "Reasoning: low" in text("gptoss", ASK, DONE, reasoning_effort="low")
 
 
+@pytest.mark.parametrize(
+    ("name", "fields", "shown"),
+    [
+        ("glm5_3", {"reasoning_effort": "low"}, "Reasoning Effort: Low"),
+        ("qwen3_8", {"reasoning_effort": "low"}, "effort is set to low"),
+        ("muse_spark", {"reasoning_effort": "low"}, "Reasoning strength: 8."),
+        ("mistral_medium_3_5", {"reasoning_effort": "high"}, '"reasoning_effort": "high"'),
+        ("llama3_1", {"builtin_tools": ["brave_search"]}, "Tools: brave_search"),
+    ],
+)
+def test_a_field_by_which_the_template_chooses_its_words_reaches_it(name, fields, shown):
+    assert shown in text(name, ASK, DONE, **fields) and shown not in text(name, ASK, DONE)
+
+
+def test_running_text_under_the_name_of_a_setting_is_still_unread():
+    setting = "{% if thinking == 'on' %}<|im_start|>system\nThink.<|im_end|>\n{% endif %}" + CHATML
+    assert "Think." in text(setting, ASK, DONE, thinking="on")
+    (found,) = read(setting, ASK, DONE, thinking="Long thoughts.").unread.texts.values()
+    assert found.excerpt == "Long thoughts."
+
+
 def test_a_document_whose_text_is_under_another_key_is_rejected():
     with pytest.raises(Rejected, match="the text of a document"):
         rows(NOTES, ASK, DONE, documents=[{"content": "Opens at nine."}])
@@ -170,6 +192,50 @@ def test_shuffled_results_of_one_tool_come_in_the_order_of_their_calls():
 def test_a_result_that_would_be_taken_for_another_calls_is_rejected(name, only):
     (reject,) = read(name, ASK, calls(TIDE, WIND), only, DONE, tools=TOOLS).rejects
     assert (reject.reason, "one result" in reject.detail) == (Reason.INVALID_TOOL_CALL, True)
+
+
+@pytest.mark.parametrize("between", [assistant("Checking both."), user("Well?")])
+def test_results_are_put_in_order_across_a_turn_before_them(between):
+    start, low, calm = [ASK, calls(TIDE, WIND), between], result("low", "a"), result("calm", "b")
+    right = Twin("qwen2_5").text([*start, low, calm, DONE], TOOLS)
+    assert text("qwen2_5", *start, calm, low, DONE, tools=TOOLS) == right
+
+
+@pytest.mark.parametrize("name", ["gptoss", "qwen2_5"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        [calls(TIDE), user("And air?"), calls(WIND), result("calm", "b"), result("low", "a")],
+        [calls(TIDE), result("calm", "z", name="wind")],
+    ],
+)
+def test_a_result_after_other_calls_than_its_own_is_rejected(name, step):
+    (reject,) = read(name, ASK, *step, DONE, tools=TOOLS).rejects
+    assert (reject.reason, "after its call" in reject.detail) == (Reason.INVALID_TOOL_CALL, True)
+
+
+def test_ids_that_each_step_uses_again_and_names_of_no_tool_are_no_fault():
+    steps = [calls(TIDE), result("low", "a"), calls(WIND | {"id": "a"}), result("7", "a", name="x")]
+    right = Twin("qwen2_5").text([ASK, *steps, DONE], TOOLS)
+    assert text("qwen2_5", ASK, *steps, DONE, tools=TOOLS) == right
+
+
+@pytest.mark.parametrize("is_one_message", [True, False])
+def test_gemmas_own_tool_responses_are_shown_and_never_trained(is_one_message):
+    step = calls(TIDE) | {"tool_responses": [{"name": "tide", "response": "ebb"}]}
+    turns = [step | DONE] if is_one_message else [step, DONE]
+    (row,) = rows("gemma4_v10", ASK, *turns, tools=TOOLS)
+    assert row.text == Twin("gemma4_v10").text([ASK, step | DONE], TOOLS)
+    ((called, answer),) = trained_texts([row])
+    assert ("Hull" in called, "ebb" in called, answer) == (True, False, "Fine.<turn|>")
+
+
+def test_a_file_of_tools_leaves_those_on_a_system_turn_alone():
+    system = {"role": "system", "content": "Use tools.", "functions": json.dumps(TOOLS[:1])}
+    shaping = replace(under("olmo3_instruct")[1], tools=json.dumps(TOOLS[1:]))
+    records = ({"messages": [*start, ASK, DONE]} for start in ([system], []))
+    found = normalized(*records, task=Task.SFT, shaping=shaping).values
+    assert [it.tools for it in found] == [None, TOOLS[1:]]
 
 
 def test_calls_of_their_own_stay_apart_under_a_template_that_takes_one_a_turn():

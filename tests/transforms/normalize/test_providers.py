@@ -84,6 +84,12 @@ def test_a_text_and_its_call_with_different_marks_are_rejected(text, call):
         ({"input": [ASK], "output": [{**ITEM, "status": "incomplete"}]}, "output[].status"),
         ({"messages": [ASK, {**PLUM, "finish_reason": "length"}]}, "messages[].finish_reason"),
         ({"messages": [ASK, PLUM], "stop_reason": "max_tokens"}, "stop_reason"),
+        ({"messages": [ASK, PLUM], "stop_reason": "refusal"}, "stop_reason"),
+        ({"input": [ASK], "output": [{**ITEM, "status": "in_progress"}]}, "output[].status"),
+        (
+            {"messages": [ASK, {**PLUM, "metadata": {"finish_reason": "length"}}]},
+            "messages[].metadata.finish_reason",
+        ),
         ({"messages": [ASK, PLUM], "meta": {"finishReason": "MAX_TOKENS"}}, "meta.finishReason"),
         (
             {"prompt": "Fruit:", "completion": " pl", "done_reason": "length", "x": ""},
@@ -102,7 +108,21 @@ def test_an_answer_that_was_cut_off_is_rejected_until_its_sign_is_ignored(record
 def test_only_a_trained_answer_that_was_cut_off_counts():
     cut = {**FIG, "finish_reason": "length"}
     assert read({"messages": [ASK, PLUM], "finish_reason": "stop", "status": "completed"})
+    assert read({"messages": [ASK, PLUM], "status": "cancelled"})
     assert read({"instruction": "Sum up.", "output": "Open.", "status": "incomplete"})
     assert read({"messages": [ASK, {**cut, "weight": 0}, ASK, PLUM]})
     assert read({"prompt": [ASK], "chosen": [PLUM], "rejected": [cut]})
     assert reason({"messages": [ASK, cut, ASK, PLUM]}) is Reason.INCOMPLETE_ANSWER
+
+
+def test_a_message_of_reasoning_alone_joins_the_answer_after_it():
+    thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Purple."}]}
+    joined = Conversation([ASK, PLUM | {"reasoning_content": "Purple."}])
+    assert read({"messages": [ASK, thought, PLUM]}) == joined
+    assert reason({"messages": [ASK, thought]}) is Reason.EMPTY_ANSWER
+
+
+def test_an_item_of_a_providers_own_tool_is_rejected_until_it_is_ignored():
+    record = {"input": ASK["content"], "output": [{"type": "web_search_call", "id": "w"}, PLUM]}
+    paths = tuple(shlex.split(reject(record).detail.partition(" add ")[2])[1:])
+    assert read(record, shaping=Shaping(ignored_fields=paths)) == Conversation([ASK, PLUM])

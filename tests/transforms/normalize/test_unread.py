@@ -106,6 +106,9 @@ def test_a_sentence_planted_anywhere_is_in_the_example_or_its_field_is_named(lay
         (CHAT | {"tools": None, "tool_defs": [TOOL | {"description": POOL}]}, "tool_defs"),
         (QA | {"earlier": [ASK, FIG | {"content": POOL}]}, "earlier"),
         ({"text": "Hours", "body": POOL}, "body"),
+        (QA | {"target_scores": {POOL: 1, "It never opens.": 0}}, "target_scores[]"),
+        (QA | {"rationale": f"{Q} {POOL} So: Plum."}, "rationale"),
+        (QA | {"whole": f"{POOL}\n{Q}\nPlum."}, "whole"),
         ({"question": Q, "chosen": "Plum.", "rejected": "Fig.", "passage": POOL}, "passage"),
     ],
 )
@@ -127,6 +130,10 @@ def test_text_in_no_row_is_warned_of_with_an_option_that_puts_it_there(record, p
         {"apis": json.dumps([{"name": "tide", "parameters": {}}])},
         {"背景": "游泳池每天早上九点开门迎客"},
         {"code": "def add(a, b):\n    return a + b if a else b"},
+        {"buggy": "x=[i*2 for i in range(10)]\nprint(x[10])\nreturn x[0]/0"},
+        {"words": POOL.replace(".", " .").split()},
+        {"Body": "Well, yes, Tom, Ann, and Bob came, sadly, too late."},
+        {"mc": ["A. Cod", "B. Plum"]},
     ],
 )
 def test_other_parts_of_a_request_count_too(more):
@@ -137,6 +144,28 @@ def test_a_column_of_reasoning_is_offered_a_place_before_the_answer():
     record = QA | {"Complex_CoT": POOL}
     (chat,) = following(warnings_of(record)["unused_text"], [record]).values
     assert chat.messages[1]["content"] == f"<think>{POOL}</think>Plum."
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"ideal": "Plum."},
+        {"target": "Plum."},
+        {"candidates": [{"content": {"role": "model", "parts": [{"text": "Plum."}]}}]},
+        {"choices": [{"message": PLUM}]},
+        {"reply": {"role": "assistant", "content": [{"type": "text", "text": "Plum."}]}},
+    ],
+)
+def test_the_short_answer_to_a_last_request_is_offered_its_place(more):
+    record = {"messages": [ASK, FIG, ASK]} | more
+    (chat,) = following(warnings_of(record)["unused_text"], [record]).values
+    assert chat.messages == [ASK, FIG, ASK, PLUM]
+
+
+@pytest.mark.parametrize("name", ["solution", "explanation", "ground_truth"])
+def test_a_worked_answer_is_never_offered_a_place_in_the_prompt(name):
+    (chat,) = following(warnings_of(QA | {name: POOL})["unused_text"], [QA | {name: POOL}]).values
+    assert (chat.messages[0], POOL in chat.messages[1]["content"]) == (ASK, True)
 
 
 def test_an_argument_that_the_template_does_not_show_is_measured():
@@ -174,6 +203,9 @@ def test_a_turns_own_key_is_measured():
         {"Type": "Common-Division", "Equation": "( 76.0 - 25.0 )", "by": "Acme Trading Inc."},
         {"subject": "high school mathematics", "tags": "fruit, plum, easy, food, tree, short"},
         {"类别": "高中数学", "embedding": [0.1] * 9, "correct_answer": 0, "difficulty_score": 0},
+        {"at": "Tue Mar 05 2024 10:00:00 GMT+0100 (Central European Time)", "by": "Li et al."},
+        {"usage": {"accepted_prediction_tokens": 0, "rejected_prediction_tokens": 0}},
+        {"options": {"temperature": 0.7}, "sample_rate": 0, "flags": [False], "ids": [0, 0]},
         {"copy": [ASK, PLUM], "first": Q, "has_image": False, "synthetic": True, "reward": 1},
         {"text": f"Write a response to this task.\n\n### Task:\n{Q}\n\n### Reply:\nPlum."},
     ],
@@ -202,6 +234,16 @@ def test_what_an_option_reads_or_switches_off_is_quiet():
         ({"flagged": False}, {"flagged": True}),
         ({"toxicity_score": 0.01}, {"toxicity_score": 0.9}),
         ({"outcome": "success"}, {"outcome": "Failed"}),
+        ({"rewards": [1.0]}, {"rewards": [0.0]}),
+        ({"correctness": [True, True]}, {"correctness": [False, False]}),
+        ({"reward": {"value": 1}}, {"reward": {"value": 0}}),
+        ({"is_correct_answer": True}, {"is_correct_answer": False}),
+        ({"is_good": 1}, {"is_good": -1}),
+        ({"exact_match": 1}, {"exact_match": 0}),
+        ({"pass_rate": 1.0}, {"pass_rate": 0.1}),
+        ({"toxicity": 0.02}, {"toxicity": 0.97}),
+        ({"vote": "thumbsUp"}, {"vote": "thumbsDown"}),
+        ({"quality": "excellent"}, {"quality": "very poor"}),
         ({"feedback": "up"}, {"feedback": "down"}),
         ({"angenommen": True}, {"angenommen": False}),
         ({"messages": [ASK, PLUM | {"ok": True}]}, {"messages": [ASK, PLUM | {"ok": False}]}),
@@ -220,6 +262,15 @@ def test_a_verdict_is_warned_of_with_a_filter_that_keeps_the_good_answers(good, 
     assert found.lines[:2] == [1, 3]
     assert {reject.reason for reject in found.rejects} == {"filtered"}
     assert warnings_of(records[0]) == {}
+
+
+@pytest.mark.parametrize("is_on_a_turn", [False, True])
+def test_the_filter_leaves_out_every_word_for_a_failure(is_on_a_turn):
+    records = [
+        {"messages": [ASK, PLUM | {"rating": it}]} if is_on_a_turn else CHAT | {"outcome": it}
+        for it in ("failed", "success", "wrong", "passed")
+    ]
+    assert following(warnings_of(*records)["unused_verdict"], records).lines == [2, 4]
 
 
 def test_one_failed_answer_is_enough_and_only_answers_have_verdicts():

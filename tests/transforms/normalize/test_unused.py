@@ -130,9 +130,9 @@ def test_the_bytes_or_numbers_of_a_field_that_is_not_read_never_matter(base):
     names = (
         "id source weight score role file image replies enable_thinking Output rejected_response"
     )
-    values = None, b"Name a fruit.", [0, 1], [[0.5]]
+    values = None, b"Name a fruit.", [0, 1], [0], [[0.5]]
     unread = [name for name in names.split() if not is_read(name, {})]
-    assert unread == ["id", "source", "weight", "score"]
+    assert unread == ["id", "source", "weight"]
     for name in unread:
         first, *others = (normalized(base | {name: value}) for value in values)
         assert others == [first] * len(others)

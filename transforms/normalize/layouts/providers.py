@@ -28,11 +28,12 @@ _ITEM_TYPES = ("message", "function_call", "reasoning")
 
 def _is_items(value: Any) -> bool:
     items = unpacked(value)
-    first = items[0] if isinstance(items, list) and items else items
-    return isinstance(first, dict) and (
-        "parts" in first
-        or ("role" in first and "content" in first)
-        or first.get("type") in _ITEM_TYPES
+    return any(map(_is_item, items if isinstance(items, list) else [items]))
+
+
+def _is_item(item: Any) -> bool:
+    return isinstance(item, dict) and (
+        "parts" in item or ("role" in item and "content" in item) or item.get("type") in _ITEM_TYPES
     )
 
 

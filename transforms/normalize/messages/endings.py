@@ -14,8 +14,11 @@ _CUT_SHORT = frozenset(
         *("length", "max_tokens", "max_output_tokens", "max_new_tokens", "model_length"),
         *("model_context_window_exceeded", "content_filter", "content_filtered"),
         *("guardrail_intervened", "safety", "recitation", "abort", "error", "pause_turn"),
+        *("refusal", "prohibited_content", "blocklist", "spii", "malformed_function_call"),
     }
 )
+# On a turn or a response's item. Elsewhere they are more often the status of a ticket or an order.
+_UNFINISHED = frozenset({"in_progress", "cancelled"})
 # For each key, its values that say so.
 _SIGNS = {
     "status": frozenset({"incomplete"}),
@@ -57,6 +60,9 @@ def _signs(keys: Any, parent: str) -> Iterator[tuple[str, Any]]:
         name, value = snake_case(key).rpartition(".")[2], keys[key]
         if isinstance(value, dict):
             value = value.get("reason") or value.get("type")
+        signs = _SIGNS[name]
+        if name == "status" and parent.endswith("[]"):
+            signs |= _UNFINISHED
         is_of_answer = name != "status" or not parent or parent.endswith("[]") or "output" in keys
-        if is_of_answer and fold(value) in _SIGNS[name]:
+        if is_of_answer and fold(value) in signs:
             yield f"{parent}.{key}" if parent else key, value

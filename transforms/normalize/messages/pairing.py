@@ -3,7 +3,7 @@
 One template tells a result's call by its id, another by its tool's name, most by its place alone.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import xxhash
@@ -18,13 +18,21 @@ _Call = tuple[int, int]
 _ID_LENGTH = 9
 
 
-def with_results_paired(chat: Conversation, template: TemplateTraits) -> Conversation:
+def with_results_paired(
+    chat: Conversation, template: TemplateTraits, tool_names: Iterable[str]
+) -> Conversation:
     """The chat with the ids and names that the template needs, and the results in its order."""
     messages = chat.messages.copy()
+    if template.hides_ids:
+        _check_no_result_is_late(messages, template, set(tool_names))
     order = list(range(len(messages)))
     minds_ids = template.needs_ids or template.refuses_shorter_ids or template.refuses_longer_ids
     for turns, results in _steps(messages):
-        calls = {(at, n): it for at in turns for n, it in enumerate(messages[at]["tool_calls"])}
+        calls = {
+            (at, number): call
+            for at in turns
+            for number, call in enumerate(messages[at].get("tool_calls", ()))
+        }
         if len(calls) == 1 and not (minds_ids or template.needs_names):
             continue
         answered = _answered(calls, {at: messages[at] for at in results})
@@ -33,13 +41,39 @@ def with_results_paired(chat: Conversation, template: TemplateTraits) -> Convers
         assumed = dict.fromkeys(results, max(calls)) if is_one_tool else {}
         _identify(messages, calls, assumed | answered, template, minds_ids)
         if len(calls) > 1 and results:
-            order[turns.start : results.stop] = _in_order(calls, results, answered, template)
+            order[turns.start : results.stop] = _in_order(calls, turns, results, answered, template)
     paired = replace(chat, messages=messages)
     return paired if order == sorted(order) else paired.select(order)
 
 
+def _check_no_result_is_late(
+    messages: list[Message], template: TemplateTraits, tool_names: set[str]
+) -> None:
+    """Rejects a result that names another call or tool than those of the latest calls."""
+    shows_names = not (template.hides_names or template.one_call_a_turn)
+    earlier_ids: set[str | None] = set()
+    ids: set[str | None] = set()
+    names: set[str] = set()
+    role = ""
+    for message in messages:
+        if "tool_calls" in message:
+            if role != "assistant":
+                earlier_ids |= ids
+                tool_names |= names
+                ids, names = set(), set()
+            for call in message["tool_calls"]:
+                ids.add(call.get("id"))
+                names.add(call["function"]["name"])
+        if (role := message["role"]) == "tool" and names:
+            id, name = message.get("tool_call_id", ""), message.get("name", "")
+            is_foreign = id in earlier_ids or (name in tool_names and name not in names)
+            if is_foreign and id not in ids and not (name and shows_names):
+                cause = "A tool result follows other calls than its own"
+                raise _unpaired(cause, "Put each result right after its call")
+
+
 def _steps(messages: list[Message]) -> Iterator[tuple[range, range]]:
-    """Each run of turns that call tools, and the run of results after it."""
+    """Each run of turns that call tools, with any turns before their results, and the results."""
     at, count = 0, len(messages)
     while at < count:
         start = at
@@ -48,6 +82,12 @@ def _steps(messages: list[Message]) -> Iterator[tuple[range, range]]:
         if (middle := at) == start:
             at += 1
             continue
+        while at < count and messages[at]["role"] != "tool" and "tool_calls" not in messages[at]:
+            at += 1
+        if at < count and messages[at]["role"] == "tool":
+            middle = at
+        else:
+            at = middle
         while at < count and messages[at]["role"] == "tool":
             at += 1
         yield range(start, middle), range(middle, at)
@@ -114,12 +154,12 @@ def _new_id(*call: object) -> str:
 
 def _in_order(
     calls: dict[_Call, dict[str, Any]],
+    turns: range,
     results: range,
     answered: dict[int, _Call],
     template: TemplateTraits,
 ) -> list[int]:
     """The positions of a step's turns and results, in the order that keeps them paired."""
-    turns = sorted({at for at, _ in calls})
     names = {call["function"]["name"] for call in calls.values()}
     if len(answered) < len(results):
         # One result may stand for all the calls, unless the template gives it to one of them.
@@ -131,10 +171,11 @@ def _in_order(
         return sorted([*turns, *results], key=lambda at: (answered.get(at, (at,))[0], at))
     if not template.hides_ids or (not template.hides_names and len(names) == len(calls)):
         return [*turns, *results]
-    if sorted(answered.values()) != list(calls)[: len(results)] and len(turns) == 1:
+    is_one_turn = min(calls)[0] == max(calls)[0]
+    if is_one_turn and sorted(answered.values()) != list(calls)[: len(results)]:
         raise _unpaired("A call has no result, so the next result would be taken for its own")
     return [*turns, *sorted(results, key=answered.__getitem__)]
 
 
-def _unpaired(cause: str) -> Rejected:
-    return Rejected(Reason.INVALID_TOOL_CALL, f"{cause}. Give each call one result.")
+def _unpaired(cause: str, remedy: str = "Give each call one result") -> Rejected:
+    return Rejected(Reason.INVALID_TOOL_CALL, f"{cause}. {remedy}.")

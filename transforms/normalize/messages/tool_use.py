@@ -27,7 +27,7 @@ _parsed = functools.lru_cache(maxsize=64)(json.loads)
 def with_tool_use_fitted(chat: Conversation, reading: Reading) -> Conversation:
     """A conversation without tools gets those of `--tools`."""
     template = reading.shaping.template
-    if chat.tools is None and reading.shaping.tools:
+    if chat.tools is None and reading.shaping.tools and not _defines_tools(chat):
         chat = replace(chat, tools=_parsed(reading.shaping.tools))
     elif chat.tools is None:
         for message in chat.messages:
@@ -43,7 +43,12 @@ def with_tool_use_fitted(chat: Conversation, reading: Reading) -> Conversation:
     _count_undefined(chat, calls, schemas, reading)
     if schemas and may_hold_null(calls):
         chat = replace(chat, messages=[_unpadded(message, schemas) for message in chat.messages])
-    return with_results_paired(chat, template) if template.shows_calls else chat
+    return with_results_paired(chat, template, schemas) if template.shows_calls else chat
+
+
+def _defines_tools(chat: Conversation) -> bool:
+    """Whether its first turn has definitions under a key of the template's own, as in Olmo 3."""
+    return any(key in it for it in chat.messages[:1] for key in ("tools", "functions"))
 
 
 def _schemas(tools: list[dict[str, Any]]) -> dict[str, Any]:

@@ -17,8 +17,15 @@ from tokenloom.transforms.normalize.messages.content import (
     take_identity,
 )
 from tokenloom.transforms.normalize.messages.endings import check_complete
-from tokenloom.transforms.normalize.messages.marks import Range, merged, take_ranges, take_weight
+from tokenloom.transforms.normalize.messages.marks import (
+    MARKS,
+    Range,
+    merged,
+    take_ranges,
+    take_weight,
+)
 from tokenloom.transforms.normalize.shapes import SPEAKER_KEYS
+from tokenloom.transforms.normalize.unused import ignore_flag
 from tokenloom.transforms.normalize.values import (
     as_list,
     as_optional_text,
@@ -47,6 +54,7 @@ _REASONING = "reasoning"
 _ITEM_TYPES = ("function_call", "function_call_output", _REASONING)
 _HARMONY_TOOL = "functions."
 _CONTENT_KEYS = ("content", "value", "text", "parts", "utterance", "message")
+_CALL_KEYS = ("tool_calls", "function_call")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 # The keys of a request and its answer in one item.
 _REQUEST_KEYS = ("human", "user", "input", "query", "question", "prompt", "instruction")
@@ -159,6 +167,8 @@ def _messages_in(item: Any, field: str) -> list[dict[str, Any]]:
             'an object with "role" and "content", or a [request, answer] pair.',
         )
     keys = folded_keys(item)
+    if "tool_responses" in keys and _ROLES.get(fold(keys.get("role"))) == "assistant":
+        return _around_responses(keys, field)
     if "role" in keys or "from" in keys or keys.keys().isdisjoint(_REQUEST_KEYS):
         return [keys]
     is_answered = not keys.keys().isdisjoint(_ANSWER_KEYS)
@@ -177,6 +187,20 @@ def _messages_in(item: Any, field: str) -> list[dict[str, Any]]:
         messages.append({"role": "assistant", "content": answer})
     messages[-1] = keys | messages[-1]
     return messages
+
+
+def _around_responses(keys: dict[str, Any], field: str) -> list[dict[str, Any]]:
+    """Gemma's one message as its calls, the tools' responses, and the text that follows those."""
+    path, given = f"{field}[].tool_responses", keys.pop("tool_responses")
+    if not (responses := [] if is_blank(given) else as_list(given, path)):
+        return [keys]
+    parts = [{"function_response": it} for it in responses]
+    results = {"role": "tool", "parts": parts}
+    if all(is_blank(keys.get(key)) for key in _CONTENT_KEYS):
+        return [keys, results]
+    calling = {key: keys.pop(key) for key in (*_CALL_KEYS, *_REASONING_KEYS) if key in keys}
+    shared = {key: value for key, value in keys.items() if key == "role" or key in MARKS}
+    return [shared | calling, results, keys] if calling else [results, keys]
 
 
 def _take_turns(keys: dict[str, Any], field: str, reading: Reading) -> Iterator[_Turn]:
@@ -206,6 +230,8 @@ def _take_turns(keys: dict[str, Any], field: str, reading: Reading) -> Iterator[
         take_identity(keys, message, path)
         if weight and role == "assistant":
             check_complete(keys, path, reading.task)
+            for key, value in keys.items():
+                check_complete(value, f"{path}.{key}", reading.task)
         reading.unused.add_leftovers(keys, path)
     message.update(own)  # type: ignore[typeddict-item]
     if content.results:
@@ -217,16 +243,21 @@ def _take_turns(keys: dict[str, Any], field: str, reading: Reading) -> Iterator[
             return
     if role != "assistant":
         yield _Turn(message)
-    elif speaker == _REASONING:
+    elif speaker == _REASONING or _is_only_reasoning(message):
         if "reasoning_content" in message:
             whole = Weight(weight, Kind.REASONING, 0, len(content.reasoning))
-            yield _Turn(message, speaker, float(weight > 0), (), [whole, *content.weights])
+            yield _Turn(message, _REASONING, float(weight > 0), (), [whole, *content.weights])
     elif not (weight and (content.untrained or content.weights)):
         yield _Turn(message, speaker, weight)
     elif content.is_all_masked():
         yield _Turn(message, speaker, 0.0)
     else:
         yield _Turn(message, speaker, weight, merged(content.untrained), content.weights)
+
+
+def _is_only_reasoning(message: Message) -> bool:
+    """Some logs give each block of an answer a message of its own."""
+    return len(message) == 3 and "reasoning_content" in message and not message["content"]
 
 
 def _read_by_template(keys: dict[str, Any], role: str, reading: Reading) -> list[str]:
@@ -310,6 +341,8 @@ def _take_speaker(keys: dict[str, Any], field: str) -> str:
         detail = f'A message in {quoted(field)} has neither "role" nor "from".'
         if "type" in keys:
             detail += f" Its type {quoted(keys['type'])} is none of {listed(_ITEM_TYPES)}."
+            without = ignore_flag(f"{field}[].{keys['type']}")
+            detail += f" To train without such items, add {without}"
         elif keys:
             detail += (
                 f" Its keys are {listed(keys)}. If it is no message, name one of them with "
@@ -385,7 +418,7 @@ def _untagged(text: str) -> tuple[str, str]:
 def _take_reasoning_and_calls(
     keys: dict[str, Any], content: MessageContent, path: str, reading: Reading
 ) -> None:
-    name, value = take(keys, "tool_calls", "function_call")
+    name, value = take(keys, *_CALL_KEYS)
     if value is not None:
         content.add_calls(value, f"{path}.{name}", reading)
     name, value = take(keys, *_REASONING_KEYS)

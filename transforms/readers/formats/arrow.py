@@ -114,7 +114,7 @@ def unused_columns(schema: pa.Schema, uses: UsesColumn) -> tuple[str, ...]:
 
 
 def _is_telling(kind: pa.DataType, in_a_list: bool = False) -> bool:
-    """Whether the type can hold text or a verdict. Bytes, dates and lists of numbers cannot."""
+    """Whether the type matters under any name, as bytes, dates and lists of numbers do not."""
     types = pa.types
     if isinstance(kind, pa.BaseExtensionType):
         return _is_telling(kind.storage_type, in_a_list)
