@@ -100,7 +100,13 @@ def _in_order(places: list[re.Match[str]], listed: list[Image], field: str) -> l
     if is_numbered and set(numbers) == set(range(first, first + len(listed))):
         return [listed[number - first] for number in numbers]
     if len(places) == len(listed):
-        return listed
+        if numbers == sorted(set(numbers)):
+            return listed
+        raise Rejected(
+            Reason.IMAGE_COUNT,
+            f"The placeholders' numbers do not name each of the {len(listed)} images in "
+            f"{quoted(field)}. Number them from 1, and leave out an image that none names.",
+        )
     count = len(set(numbers)) if is_numbered else len(places)
     has = f"{quoted(field)} has {len(listed)}" if listed else "the record lists no image for them"
     raise Rejected(

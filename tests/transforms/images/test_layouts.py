@@ -153,6 +153,8 @@ def test_a_field_of_another_name_is_read_as_its_reject_suggests():
         (chat("<image><image>", image="a.png"), Reason.IMAGE_COUNT),
         (chat("<image>", images=["a.png", "b.png"]), Reason.IMAGE_COUNT),
         (chat("<image1> <image2>", image="a.png"), Reason.IMAGE_COUNT),
+        (chat("<image 2> <image 2>", images=["a.png", "b.png"]), Reason.IMAGE_COUNT),
+        (chat("<image 3> <image 1>", images=["a.png", "b.png"]), Reason.IMAGE_COUNT),
         (chat([{"type": "image"}, WHO]), Reason.IMAGE_COUNT),
         (chat([{"type": "image", "url": "a.png"}, WHO], image="b.png"), Reason.IMAGE_COUNT),
         (chat("Who?", image="data:image/png;base64,abcde"), Reason.IMAGE_DAMAGED),
