@@ -10,7 +10,8 @@ from tokenloom.pipeline.output.draft import Draft
 from tokenloom.pipeline.output.manifest import OutputStats, SourceStats
 from tokenloom.pipeline.publish.gates import first_rejects, why_empty
 from tokenloom.pipeline.terminal import listed, reasons_of, share
-from tokenloom.transforms.core.notices import Notice, warning
+from tokenloom.transforms.core.notices import Notice, allowing, warning
+from tokenloom.transforms.core.rejects import Reject
 
 
 def notices_of_sources(
@@ -25,29 +26,38 @@ def notices_of_sources(
         is_faulty = is_judged and stats.faulty > recipe.max_reject_rate * stats.records_read
         if is_faulty or not (stats.usable_records or 0 in (source.weight, source.budget)):
             lacking[name] = is_faulty
-        if earlier and name in earlier.sources:
-            yield from _shrank(name, earlier.sources[name], stats)
-        if recipe.where and source.options.get("where") not in (None, recipe.where):
-            yield warning(
-                "where_replaced",
-                f"The source {name} has its own where, so the recipe's where does not apply to it. "
-                "To leave records out of every source, as in an erasure, use exclude. Otherwise "
-                "move the recipe's where into the sources that need it.",
-            )
     first = first_rejects(draft.rejects(), {name: draft.stats.sources[name] for name in lacking})
-    for name, is_faulty in lacking.items():
-        stats = draft.stats.sources[name]
-        if not is_faulty:
-            yield warning("empty_source", why_empty(name, stats, first.get(name)))
-            continue
-        rate = -(-100 * stats.faulty // stats.records_read) / 100
-        yield warning(
-            "source_mostly_rejected",
-            f"In the source {name}: {share(stats.faulty, stats.records_read)} of the records are "
-            f"faulty ({stats.faulty:,} of {stats.records_read:,}). "
-            f"They are left out. Mend them, or accept that with max_reject_rate: {rate:g} in this "
-            f"source. The first: {first[name].located}",
-        )
+    for name, source in recipe.sources.items():
+        stats, found = draft.stats.sources[name], list[Notice]()
+        if earlier and name in earlier.sources:
+            found += _shrank(name, earlier.sources[name], stats)
+        if recipe.where and source.options.get("where") not in (None, recipe.where):
+            found.append(_where_replaced(name))
+        if lacking.get(name):
+            found.append(_mostly_rejected(name, stats, first[name]))
+        elif name in lacking:
+            found.append(warning("empty_source", why_empty(name, stats, first.get(name))))
+        yield from allowing(recipe.of_source(name).allow_warning, found)
+
+
+def _where_replaced(name: str) -> Notice:
+    return warning(
+        "where_replaced",
+        f"The source {name} has its own where, so the recipe's where does not apply to it. "
+        "To leave records out of every source, as in an erasure, use exclude. Otherwise "
+        "move the recipe's where into the sources that need it.",
+    )
+
+
+def _mostly_rejected(name: str, stats: SourceStats, first: Reject) -> Notice:
+    rate = -(-100 * stats.faulty // stats.records_read) / 100
+    return warning(
+        "source_mostly_rejected",
+        f"In the source {name}: {share(stats.faulty, stats.records_read)} of the records are "
+        f"faulty ({stats.faulty:,} of {stats.records_read:,}). "
+        f"They are left out. Mend them, or accept that with max_reject_rate: {rate:g} in this "
+        f"source. The first: {first.located}",
+    )
 
 
 def _shrank(name: str, old: SourceStats, new: SourceStats) -> Iterator[Notice]:

@@ -90,6 +90,8 @@ def trace_line(output: Output, file: str, line: int) -> LineTrace:
             "Arrow, or where records share a line, give its number."
         )
     reason, detail = (reject.reason.value, reject.detail) if reject else (None, None)
+    if rows and reject and reject.source:
+        detail = f"In the source {reject.source}: {detail}"
     return LineTrace(redact(output.folder), name, line, rows, reason, detail)
 
 

@@ -202,7 +202,7 @@ class Recipe:
         takes_bare_value=True,
     )
     min_length: int | None = option(
-        None, "Leave out rows of fewer tokens.", "N", scope=Scope.RECORD, minimum=1
+        None, "Leave out rows of fewer tokens.", "N", scope=Scope.RECORD, minimum=0
     )
     history: History = option(
         History.TEMPLATE,

@@ -174,3 +174,21 @@ def test_a_gate_says_that_a_mix_samples_anew(refresh, file):
     file("a", sums(60))
     with pytest.raises(TokenloomError, match=r"usable records from 100 to 60 .* draws anew"):
         refresh(sources=sources, mix_total=50, mix_by="rows")
+
+
+def test_a_source_can_allow_its_own_shrinking_and_repeats(refresh, file):
+    allowed = {"weight": 1, "allow_warning": ["source_shrank", "records_repeated"]}
+    sources = {
+        "base": {"inputs": file("base", sums(20, start=50)), "weight": 1},
+        "small": {"inputs": file("small", sums(20)), **allowed},
+    }
+    options = {"sources": sources, "mix_by": "rows", "mix_total": 20, "strict": True}
+    refresh(**options)
+    file("small", sums(2))
+    result = refresh(**options)
+    assert [level for code in allowed["allow_warning"] for level, _ in notices(result, code)] == [
+        "note"
+    ] * 2
+    file("base", sums(9, start=50))
+    with pytest.raises(TokenloomError, match="source base: the usable records fell"):
+        refresh(**options)

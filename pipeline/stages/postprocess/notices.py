@@ -140,6 +140,7 @@ def _repeats(selected: SelectedUnits) -> Iterator[Notice]:
             f"{mix.by.replace('_', ' ')}, so its records are used up to {times:,} times each."
         )
         is_allowed = recipe.max_repeats_of(name) is not None
+        is_allowed |= "records_repeated" in recipe.of_source(name).allow_warning
         if is_allowed or (source.weight is not None and times <= _MOST_QUIET_REPEATS):
             yield note("records_repeated", fact)
             continue
