@@ -191,7 +191,7 @@ def _add_recipe_options(parser: Parser, without: Collection[str] = ()) -> None:
             settings["action"] = argparse.BooleanOptionalAction
         else:
             settings["metavar"] = declaration.metavar or f"{{{','.join(choices_of(field.type))}}}"
-            if get_origin(field.type) in (tuple, dict):
+            if get_origin(field.type) in (tuple, dict) or field.name == "exclude":
                 settings["action"] = "append"
             elif field.default not in (None, ""):
                 settings["help"] += f" Default: {field.default}."

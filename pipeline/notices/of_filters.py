@@ -7,7 +7,7 @@ from tokenloom.pipeline.plan.plan import Plan
 from tokenloom.pipeline.stages.tokenize import TokenizedUnits
 from tokenloom.pipeline.terminal import counted, listed
 from tokenloom.transforms.core.notices import Notice, note, warning
-from tokenloom.transforms.shaping import EXCLUDE_FOUND, EXCLUDED, FILTERED_BY_WHERE
+from tokenloom.transforms.shaping import EXCLUDE_FOUND, EXCLUDE_LACKING, EXCLUDED, FILTERED_BY_WHERE
 
 # The counters of the workers, by source. The plain inputs are under None.
 _Counters = dict[str | None, Counter[str]]
@@ -76,13 +76,14 @@ def _of_exclude(counters: _Counters, plan: Plan) -> Iterator[Notice]:
                 f"--exclude reads {listed(unknown)}, which no record has, so that part of it "
                 "excludes nothing. Spell the field as the input does, before any --map or --set.",
             )
-        lacking = [
-            name
-            for name, found in counters.items()
-            if name and fields and not any(found[EXCLUDE_FOUND + it] for it in fields)
-        ]
-        if lacking:
-            message += f" No record{_in_sources([*lacking])} has a field that it reads."
+        if count := total[EXCLUDE_LACKING]:
+            places = [
+                f"{it[EXCLUDE_LACKING]:,} in {name or 'the splits'}"
+                for name, it in counters.items()
+                if it[EXCLUDE_LACKING] and plan.recipe.sources
+            ]
+            message += f" It finds none of its fields in {counted(count, 'record')}"
+            message += f": {listed(places, 12)}." if places else "."
     yield note("excluded", message)
 
 

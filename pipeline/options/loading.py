@@ -39,6 +39,8 @@ def load_recipe(file: str | None, options: Mapping[str, Any]) -> Recipe:
         if get_origin(keys_of()[name].type) is dict and declarations()[name].flag:
             # Flags add to the recipe's entries.
             given[name] = _mapping(name, values[name] or {}) | _mapping(name, given[name])
+    if excludes := [it for each in (values, given) for it in _listed(each.get("exclude"))]:
+        given["exclude"] = _any_of(excludes)
     if given.get("inputs"):
         values.pop("sources", None)
     place = f"{redact(file)}: " if file else ""
@@ -53,6 +55,23 @@ def load_recipe(file: str | None, options: Mapping[str, Any]) -> Recipe:
             for problem in chain(_source_problems(source), _problems(recipe.of_source(name))):
                 raise UsageError(problem)
     return recipe
+
+
+def _listed(value: Any) -> list[Any]:
+    return [it for it in (value if isinstance(value, list | tuple) else [value]) if it]
+
+
+def _any_of(excludes: list[Any]) -> Any:
+    """One condition for all. If the last won, it would undo an earlier erasure.
+
+    >>> _any_of(["id == 1", "id == 2", "id == 1"])
+    '(id == 1) or (id == 2)'
+    """
+    if all(it == excludes[0] for it in excludes):
+        return excludes[0]
+    if not all(isinstance(it, str) for it in excludes):
+        raise UsageError("Only expressions can be joined in exclude. Give one function for all.")
+    return " or ".join(f"({it})" for it in dict.fromkeys(excludes))
 
 
 def recorded(recipe: Recipe) -> dict[str, Any]:

@@ -1,12 +1,16 @@
 """Which rows a preview shows."""
 
-from collections.abc import Callable, Collection
+import json
+import re
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from tokenloom.pipeline.output.origins import find_file
 from tokenloom.pipeline.preview.tokens import Vocabulary
 from tokenloom.pipeline.terminal import listed
 from tokenloom.transforms.core.errors import UsageError
+
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,10 +49,19 @@ class Selection:
 
     def text_test(self, vocabulary: Vocabulary) -> Callable[[str], bool]:
         """Whether a text holds `grep`. Case and spaces do not count, since decoding can change
-        them, and nor do any accents that the tokenizer drops."""
+        them, and nor do any accents that the tokenizer drops, or JSON's escapes."""
         wanted = {_squeezed(it) for it in (self.grep or "", vocabulary.normalize(self.grep or ""))}
         wanted = wanted - {""} or {""}
-        return lambda text: any(map(_squeezed(text).__contains__, wanted))
+        return lambda text: any(it in each for each in _readings(text) for it in wanted)
+
+
+def _readings(text: str) -> Iterator[str]:
+    """The text, and then without each of two levels of escapes, as JSON within JSON has."""
+    yield _squeezed(text)
+    for _ in range(2):
+        if "\\" in text:
+            text = _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
+            yield _squeezed(text)
 
 
 def _squeezed(text: str) -> str:

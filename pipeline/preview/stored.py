@@ -20,10 +20,12 @@ from tokenloom.pipeline.preview.selection import Selection, source_file
 from tokenloom.pipeline.preview.tokens import Vocabulary
 from tokenloom.pipeline.preview.view import View
 from tokenloom.transforms.core.choices import Kind, Task
+from tokenloom.transforms.core.columns import IMAGES
 from tokenloom.transforms.core.errors import TokenloomError
 from tokenloom.transforms.core.ragged import Flags, Ints
 from tokenloom.transforms.core.rules import IGNORED
 from tokenloom.transforms.core.statistics import OTHER_KIND
+from tokenloom.transforms.core.strings import strings_in
 from tokenloom.transforms.storage import Storage, redact
 from tokenloom.transforms.units import FILE_SHIFT, TRAIN
 from tokenloom.transforms.writers import WRITERS
@@ -188,11 +190,9 @@ class _Search:
                 [[id for id in it if id != IGNORED] for it in rows["labels"].to_pylist()]
             )
         texts = list(map(self._vocabulary.decode_all, columns))
-        for column in stored.columns:
-            if pa.types.is_string(column.type):
-                texts.append([it or "" for it in column.to_pylist()])
-            elif pa.types.is_list(column.type) and pa.types.is_string(column.type.value_type):
-                texts.append([" ".join(filter(None, it or ())) for it in column.to_pylist()])
+        for field, column in zip(stored.schema, stored.columns, strict=True):
+            if field.name != IMAGES.name and _may_hold_text(field.type):
+                texts.append([" ".join(strings_in(it)) for it in column.to_pylist()])
         return np.array([any(map(self.holds, of_row)) for of_row in zip(*texts, strict=True)])
 
     def _files_of(self, source: str) -> list[int]:
@@ -217,6 +217,12 @@ class _Search:
             return [it for it in files if any(fnmatch.fnmatch(files[it], p) for p in patterns)]
         name = source_file(source, list(sources), set(files.values()))
         return [it for it in files if files[it] == name]
+
+
+def _may_hold_text(kind: pa.DataType) -> bool:
+    while pa.types.is_list(kind):
+        kind = kind.value_type
+    return not pa.types.is_primitive(kind)
 
 
 def _fills(row: PreviewRow, max_length: int | None) -> bool:

@@ -311,3 +311,19 @@ def test_stock_trl_trains_a_step_on_the_ids_of_the_direct_run(
         # TRL keeps the line break that the template writes after the last stop token.
         assert ids in (expected, [*expected, *tokenizer.encode("\n")])
     assert math.isfinite(made.train().training_loss)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"profile": "messages"}, {"profile": "messages", "format": "jsonl"}]
+)
+def test_grep_finds_text_in_a_calls_arguments_and_in_carried_fields(options, tmp_path):
+    arguments = {"who": 'Jo "Pepe" Ruiz', "where": "1 Main St\nHull"}
+    call = {"type": "function", "function": {"name": "tide", "arguments": arguments}}
+    messages = [AGENT["messages"][0], {"role": "assistant", "content": "", "tool_calls": [call]}]
+    more = {"owner": {"name": "Zoë Curie"}, "name": "René Blum", "tags": ["Åsa Lind"]}
+    options = options | {"carry": list(more), "chat_template": FOLDER / "qwen2_5.jinja"}
+    out = tmp_path / "out"
+    tokenloom.run([{"messages": messages} | more], tokenizer=SMOL, output=out, **options)
+    for text in ('Jo "Pepe" Ruiz', "Main St Hull", "Zoë Curie", "René Blum", "Åsa Lind"):
+        assert len(tokenloom.preview(out, grep=text).rows) == 1, text
+    assert not tokenloom.preview(out, grep="Pepe Ruiz").rows

@@ -24,6 +24,8 @@ Condition = Callable[[dict[str, Any]], Any]
 # Keys of `RawRecords.counters`: the records that --exclude and --where left out, and with a
 # field's name added, the units in which a field that --exclude reads occurs.
 EXCLUDED, FILTERED_BY_WHERE, EXCLUDE_FOUND = "excluded", "filtered_by_where", "exclude_found "
+# The records with no field that --exclude reads.
+EXCLUDE_LACKING = "exclude_lacking"
 
 # These details quote neither the record nor the expression, since either may name a person.
 _IS_EXCLUDED = "--exclude is true of it."
@@ -125,6 +127,8 @@ def _without_excluded(raw: RawRecords, exclude: str | bytes) -> RawRecords:
     else:
         holds = (parsed := exclusion(exclude)).holds
         found = {EXCLUDE_FOUND + field: 1 for field in parsed.fields_in(raw.values)}
+        if lacking := parsed.count_lacking(raw.values):
+            found[EXCLUDE_LACKING] = lacking
     raw = replace(raw, counters=raw.counters | found)
     return _each_record(raw, lambda it: None if holds(it) else it, _IS_EXCLUDED, EXCLUDED)
 

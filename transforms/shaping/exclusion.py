@@ -11,13 +11,14 @@ from tokenloom.transforms.shaping.expressions import Expression, FieldPath, Miss
 from tokenloom.transforms.shaping.fields import value_at
 
 _OPTION = "--exclude"
-# By Jinja's name for a comparison: the sandbox's test that replaces it, and whether it is negated.
+# By Jinja's names for a comparison: the sandbox's test that replaces it.
 _ID_TESTS = {
-    "eq": ("_same_id", False),
-    "ne": ("_same_id", True),
-    "in": ("_among_ids", False),
-    "notin": ("_among_ids", True),
+    **dict.fromkeys(("eq", "==", "equalto"), "_same_id"),
+    **dict.fromkeys(("ne", "!="), "_other_id"),
+    **dict.fromkeys(("in", "notin"), "_among_ids"),
 }
+# The filters that take a test, and the place of its name among their arguments.
+_TEST_ARGUMENT = {"select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
 
 
 class Exclusion:
@@ -39,6 +40,11 @@ class Exclusion:
         """Those of its fields in which some record has a value."""
         present = (it for it in self.paths if any(value_at(it, r) is not None for r in records))
         return list(map(".".join, present))
+
+    def count_lacking(self, records: Sequence[dict[str, Any]]) -> int:
+        """The records that have none of its fields."""
+        paths = self.paths
+        return sum(all(value_at(it, r) is None for it in paths) for r in records) if paths else 0
 
     def _test_of(self, node: nodes.Expr) -> Callable[[dict[str, Any]], bool]:
         if isinstance(node, nodes.And | nodes.Or):
@@ -68,12 +74,22 @@ class _CompareAsIds(NodeTransformer):
         self.generic_visit(node)
         if len(node.ops) > 1 or node.ops[0].op not in _ID_TESTS:
             return node
-        name, is_negated = _ID_TESTS[node.ops[0].op]
-        other = node.ops[0].expr
+        name, other = _ID_TESTS[node.ops[0].op], node.ops[0].expr
         if name == "_among_ids" and isinstance(other, nodes.List | nodes.Tuple):
             constants = [it.value for it in other.items if isinstance(it, nodes.Const)]
             # A list of erased ids only grows, and in a set its length costs nothing.
             if len(constants) == len(other.items):
                 other = nodes.Const(frozenset(constants), lineno=node.lineno)
         test = nodes.Test(node.expr, name, [other], [], None, None, lineno=node.lineno)
-        return nodes.Not(test, lineno=node.lineno) if is_negated else test
+        return nodes.Not(test, lineno=node.lineno) if node.ops[0].op == "notin" else test
+
+    def visit_Test(self, node: nodes.Test) -> nodes.Node:
+        node.name = _ID_TESTS.get(node.name, node.name)
+        return self.generic_visit(node)
+
+    def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
+        at = _TEST_ARGUMENT.get(node.name, len(node.args))
+        for name in node.args[at : at + 1]:
+            if isinstance(name, nodes.Const) and isinstance(name.value, str):
+                name.value = _ID_TESTS.get(name.value, name.value)
+        return self.generic_visit(node)

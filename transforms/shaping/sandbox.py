@@ -87,7 +87,12 @@ def _on_value(test: Any) -> Callable[..., bool]:
 
 
 def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda value, *arguments: function(to_text(value), *map(to_text, arguments))
+    def call(value: Any, *arguments: Any, **keywords: Any) -> Any:
+        if keywords:
+            raise TypeError(f"a pattern takes no {min(keywords)}. Begin it with (?i) or (?m)")
+        return function(to_text(value), *map(to_text, arguments))
+
+    return call
 
 
 def _spellings(value: Any) -> tuple[Any, ...]:
@@ -112,7 +117,7 @@ def _same_id(value: Any, other: Any) -> bool:
 def _among_ids(value: Any, others: Any) -> bool:
     if isinstance(others, frozenset) and not isinstance(value, Hashable):
         return False
-    if isinstance(others, list | tuple | dict | frozenset):
+    if isinstance(others, list | tuple | dict | frozenset | range):
         return any(it in others for it in _spellings(value))
     return value in others
 
@@ -158,6 +163,7 @@ class RecordSandbox(BoundedSandbox):
             **{name: _on_text(function) for name, function in patterns.TESTS.items()},
             # --exclude puts these in place of == and `in`.
             "_same_id": _same_id,
+            "_other_id": lambda value, other: not _same_id(value, other),
             "_among_ids": _among_ids,
         }
 

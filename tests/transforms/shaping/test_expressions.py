@@ -290,6 +290,8 @@ def test_regular_expressions(source, expected):
 def test_a_pattern_that_is_wrong_or_costly_is_refused(monkeypatch):
     with pytest.raises(UsageError, match=r"--where .* no lookaround.*\(\?="):
         Expression("text is search('a(?=b)')")
+    with pytest.raises(Rejected, match=r"no ignorecase.* \(\?i\)"):
+        Expression("a is search('b', ignorecase=true)").evaluate({"a": "B"})
     with pytest.raises(Rejected, match="built more than"):
         Expression("{{ a | regex_replace('a', a) }}", "x").evaluate({"a": "a" * 50_000})
     monkeypatch.setattr(patterns, "_MOST_SECONDS", -1)
@@ -305,6 +307,10 @@ def test_a_pattern_that_is_wrong_or_costly_is_refused(monkeypatch):
         ("user in [7, '13']", [{"user": "7"}, {"user": 13}], [{"user": 1}, {"user": [7]}]),
         ("user | round in (7, 8)", [{"user": 7.2}], [{"user": 9}, {"user": None}]),
         ("13 in [user, author]", [{"author": "13"}], [{"author": 1}]),
+        ("user is in [13] or user is eq 7", [{"user": "13"}, {"user": "7"}], [{"user": "1"}]),
+        ("user in range(13, 15)", [{"user": "14"}], [{"user": "15"}, {"user": "x"}]),
+        ("all | selectattr('id', '==', 13) | list", [{"all": [{"id": "13"}]}], [{"all": []}]),
+        ("all | reject('ne', 13) | list", [{"all": ["13"]}], [{"all": ["1"]}]),
         ("13 in users", [{"users": ["13"]}], [{"users": ["130"]}]),
         ("user != 13", [{"user": 1}], [{"user": "13"}, {}, UntypedRecord(user="")]),
         ("a.age < 13 or 'x' in b", [{"b": "axe"}, {"a": {"age": 1}}], [{"b": "y"}, {"a": {}}]),
