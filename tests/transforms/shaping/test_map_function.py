@@ -29,7 +29,8 @@ def test_a_record_becomes_none_one_or_several_and_each_keeps_its_line():
     assert (found.values, found.lines) == ([{"n": 1}, {"n": 2}, {"n": 3}], [2, 3, 3])
     reasons = [(1, "filtered"), (4, "filtered"), (5, "map_error"), (6, "map_error")]
     assert [(it.line, it.reason) for it in found.rejects] == reasons
-    assert "function, line 26: IndexError" in found.rejects[-1].detail
+    # Some versions of cloudpickle keep the file's name, and others only the function's.
+    assert "function, line 26: IndexError" in found.rejects[-1].detail.replace(".py", "")
 
 
 def test_map_comes_before_where_and_cells_stay_numbers():
