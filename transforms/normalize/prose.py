@@ -12,8 +12,8 @@ _UNSPACED = re.compile(
 )
 _LETTER = re.compile(r"[^\W\d_]")
 _NOT_IN_A_WORD = re.compile(r"[\d/@]")
-# Not the dot of "a.m." or "et al."
-_END_OF_A_SENTENCE = re.compile(r"(?<!\.\w)(?<!^al)[.?!…؟।][\"'”’)\]*]*$")
+# Not the dot of "a.m.", "et al." or "etc."
+_END_OF_A_SENTENCE = re.compile(r"(?<!\.\w)(?<!^al)(?<!^etc)[.?!…؟।][\"'”’)\]*]*$")
 _ENOUGH_WORDS = 6
 # In words, and in letters: a name leaves "of" and "the" in lower case.
 _LONGEST_NAME, _LONGEST_SMALL_WORD = 12, 3
@@ -37,7 +37,7 @@ def _is_running(text: str) -> bool:
         return True
     tokens = text.split()
     words = [it for it in tokens if _LETTER.search(it) and not _NOT_IN_A_WORD.search(it)]
-    is_sentence = len(words) > 1 and ends_a_sentence(tokens[-1])
+    is_sentence = len(words) > 1 and _ends_a_sentence(tokens[-1])
     if len(words) >= _ENOUGH_WORDS:
         is_list_of_tags = 2 * sum(it[-1] in ",;|" for it in words) >= len(words)
         return is_sentence or not (is_list_of_tags or _is_a_name(tokens))
@@ -53,12 +53,12 @@ def as_sentence(items: Sequence[object]) -> str:
     >>> as_sentence(["Mary", "left", "."]), as_sentence(["fruit", "plum"])
     ('Mary left .', '')
     """
-    is_ended = len(items) > 1 and isinstance(last := items[-1], str) and ends_a_sentence(last[-9:])
+    is_ended = len(items) > 1 and isinstance(last := items[-1], str) and _ends_a_sentence(last[-9:])
     words = [it for it in items if isinstance(it, str) and " " not in it] if is_ended else []
     return " ".join(words) if len(words) == len(items) else ""
 
 
-def ends_a_sentence(token: str) -> bool:
+def _ends_a_sentence(token: str) -> bool:
     return _END_OF_A_SENTENCE.search(token) is not None
 
 

@@ -10,24 +10,17 @@ from typing import Any
 from tokenloom.transforms.core.choices import Role
 from tokenloom.transforms.core.errors import printable
 from tokenloom.transforms.normalize.layout import Fields, Raw
-from tokenloom.transforms.normalize.layouts.instruction import OUTPUT
 from tokenloom.transforms.normalize.messages import holds_messages
-from tokenloom.transforms.normalize.shapes import is_turns, tool_names
+from tokenloom.transforms.normalize.shapes import answer_key, is_turns, tool_names
 from tokenloom.transforms.normalize.unused import words_of
-from tokenloom.transforms.normalize.values import fold, unpacked
+from tokenloom.transforms.normalize.values import unpacked
 
-# A field of such a name must never be offered a place in the prompt.
-ANSWER_NAMES = frozenset(
-    {
-        *OUTPUT[Role.OUTPUT],
-        *("target", "ideal", "solution", "expected", "expected_output", "gold", "ground_truth"),
-    }
+_ANSWER = re.compile(
+    r"(answer|solution|output|response|completion|target)s?|ideal|gold|truth|expected"
 )
 _REASONING = re.compile(
     r"reason\w*|think\w*|thoughts?|cot|rationales?|scratchpad|analysis|explanations?"
 )
-# The ending of a path that leads to the text of a turn in a provider's response.
-_SAID = re.compile(r"\.(message\.content|parts\[\]\.text|content\[\]\.text)$")
 # Jinja has its own use for the words that are left out.
 _NAME = re.compile(r"(?!(?i:true|false|none)$|(not|and|or|in|is|if|else|record)$)[^\W\d]\w*")
 _GAP = r'{{ "\n\n" }}'
@@ -67,8 +60,8 @@ def remedy_for(
         return flag(Role.TOOLS, field)
     if is_turns(value):
         return flag(Role.HISTORY if fields.instruction else Role.MESSAGES, field)
-    if is_unanswered and (fold(field) in ANSWER_NAMES or _SAID.search(path)):
-        return flag(Role.OUTPUT, path.replace("[]", ".0"))
+    if is_unanswered and (answer := _answer_at(value, field, path)):
+        return flag(Role.OUTPUT, answer)
     is_list = path.endswith("[]")
     if "[]" in (path := path.removesuffix("[]")):
         return ""
@@ -88,7 +81,7 @@ def remedy_for(
     if any(map(_REASONING.fullmatch, words_of(path) + words_of(path.lower()))):
         thought = f"<think>{text}</think>"
         return _set(answer, thought + as_written(answer)) if is_text(answer) else ""
-    if fold(path) in ANSWER_NAMES:
+    if names_an_answer(path) or names_an_answer(field):
         if is_list or fields.messages or not is_text(answer):
             return ""
         # Unlike --column, this also takes the records that lack the field.
@@ -98,6 +91,31 @@ def remedy_for(
     if is_text(request):
         return _set(request, text + _GAP + as_written(request, ' or ""'))
     return "" if is_list or fields.system else flag(Role.SYSTEM, path)
+
+
+def names_an_answer(path: str) -> bool:
+    """Such a field must never be offered a place in the prompt.
+
+    >>> [names_an_answer(it) for it in ("meta.gold_answers[]", "answer_type", "target.lang")]
+    [True, False, False]
+    """
+    return any(map(_ANSWER.fullmatch, words_of(path.rpartition(".")[2])[-1:]))
+
+
+def _answer_at(value: Any, field: str, path: str) -> str:
+    """The whole answer that the text at `path` is part of: a model's turn, or the field itself."""
+    if path == field:
+        return field if names_an_answer(field) else ""
+    place = field
+    for key in path.removeprefix(field).replace("[]", ".0").split(".")[1:]:
+        if isinstance(value, dict) and answer_key(value):
+            return place
+        if isinstance(value, list):
+            value = value[0] if value else None
+        else:
+            value = value.get(key) if isinstance(value, dict) else None
+        place += f".{key}"
+    return ""
 
 
 def remedy_for_choices(columns: Sequence[str], record: Raw, fields: Fields) -> str:
@@ -130,6 +148,10 @@ def where_flag(path: str, condition: str) -> str:
         else:
             sign, limit = condition.split()[-2:]
             test = f'not {values} | map("float") | reject("{sign}", {limit}) | list'
+    elif path.endswith(".0"):
+        # A list with a verdict for each sample needs one that is good.
+        sign, limit = condition.split()[-2:]
+        test = f'{spelled(path.split(".")[:-1])} | default([]) | select("{sign}", {limit}) | list'
     else:
         test = f"{spelled(path.split('.'))} {condition}"
     return f"--where {shlex.quote(printable(test))}"

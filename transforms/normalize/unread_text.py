@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,8 +16,8 @@ from tokenloom.transforms.core.unread import MOST_FINDINGS, Unread, UnreadText, 
 from tokenloom.transforms.normalize.finishing import Example, for_each_example
 from tokenloom.transforms.normalize.layout import Fields, Raw, Reading
 from tokenloom.transforms.normalize.layouts.instruction import CONTEXT, INSTRUCTION, OUTPUT
-from tokenloom.transforms.normalize.prose import as_sentence, ends_a_sentence, is_running_text
-from tokenloom.transforms.normalize.remedies import ANSWER_NAMES, remedy_for, remedy_for_choices
+from tokenloom.transforms.normalize.prose import as_sentence, is_running_text
+from tokenloom.transforms.normalize.remedies import names_an_answer, remedy_for, remedy_for_choices
 from tokenloom.transforms.normalize.shapes import (
     answer_key,
     choice_columns,
@@ -49,7 +50,8 @@ _LONGEST_KEY = _LONGEST_EXCERPT = 100
 # What a prompt format puts around a request and its answer, at most.
 _LONGEST_FRAME = 300
 _MOST_LINES_SEARCHED = 50
-_MOST_CHOICES = 26
+_SAMPLING = frozenset({"temperature", "top_k", "top_p", "num_ctx", "num_predict", "seed"})
+_FEWEST_IDS = 16
 _MOST_REMEMBERED, _SHORT = 4096, 100
 _NO_RANGE, _ALL = (math.inf, -math.inf), (-math.inf, math.inf)
 _NUMBERS = (int, float)
@@ -102,11 +104,11 @@ class _Example:
             if not found:
                 return False
             gaps.append(gap.strip())
-        # A format's own sentences come first, and end with a header such as "### Instruction:".
+        # A format's own sentences come first, and it has a header such as "### Response:".
         return (
             len(rest.strip()) <= len("<|endoftext|>")
             and not any(map(is_running_text, gaps[1:]))
-            and not any(map(ends_a_sentence, gaps[:1]))
+            and not (gaps and is_running_text(gaps[0]) and not gaps[-1])
         )
 
 
@@ -120,15 +122,23 @@ def _is_unanswered(built: Record) -> bool:
     return type(built) is Conversation and built.messages[-1]["role"] == "user"
 
 
-def _is_settings_or_ids(value: Any) -> bool:
-    """Ollama's "options" and "context" are no choices and no passage.
+def _is_ollamas(name: str, value: Any) -> bool:
+    """Ollama's "options" are no choices, and its "context" is no passage but token ids.
 
-    >>> [_is_settings_or_ids(it) for it in ({"top_k": 4}, [7] * 40, {"A": 4}, [7, 8])]
-    [True, True, False, False]
+    >>> _is_ollamas("options", {"top_k": 4}), _is_ollamas("context", [7] * 40)
+    (True, True)
     """
-    if isinstance(value, dict):
-        return all(len(str(key)) > 1 and isinstance(it, _NUMBERS) for key, it in value.items())
-    return isinstance(value, list) and len(value) > _MOST_CHOICES and type(value[0]) is int
+    if name == "options":
+        return isinstance(value, dict) and not _SAMPLING.isdisjoint(value)
+    is_long = isinstance(value, list) and len(value) >= _FEWEST_IDS
+    return name == "context" and is_long and type(value[0]) is int
+
+
+def _may_point_to_a_choice(record: Raw, fields: Fields) -> bool:
+    """Whether the answer is one character, such as "B" or "(2)"."""
+    answer = record.get(fields.output or fields.completion)
+    is_short = type(answer) is int or (type(answer) is str and len(answer) <= len(" (A)"))
+    return is_short and len(str(answer).strip(" ().")) == 1
 
 
 class UnreadMeter:
@@ -157,7 +167,8 @@ class UnreadMeter:
 
         `unread` has the path and the value of each key that `built` was made without.
         """
-        example, choices = None, self._choices(unread, record, fields)
+        example, points = None, _may_point_to_a_choice(record, fields)
+        choices = choice_columns(tuple(field for field, _ in unread)) if points else ()
         for field, value in unread:
             is_choice = field in choices
             if not is_choice and self._is_nothing_new(field, value):
@@ -166,7 +177,8 @@ class UnreadMeter:
                 continue
             if type(built) is Document and isinstance(value, str):
                 self._note_speaker(field, name, value)
-            has_text = is_part = is_choice or self._is_part(name, value, built)
+            are_choices = is_choice or (points and is_lettered_list(value))
+            has_text = is_part = are_choices or self._is_part(name, value, built)
             for path, text, is_needed in self._look_at(value, field, is_part):
                 example, has_text = example or _Example(record, built, fields), True
                 lost = example.lacking(text)
@@ -184,20 +196,8 @@ class UnreadMeter:
     def _is_part(self, name: str, value: Any, built: Record) -> bool:
         """Whether a field is a part of the example, so that even one word or number counts."""
         if name in self._parts:
-            return not _is_settings_or_ids(value)
-        if not self._has_answer:
-            return False
-        return (name in ANSWER_NAMES and _is_unanswered(built)) or is_lettered_list(value)
-
-    def _choices(
-        self, unread: list[tuple[str, Any]], record: Raw, fields: Fields
-    ) -> tuple[str, ...]:
-        """Columns such as "A" to "D", where the answer is one character, which may point to one."""
-        answer = record.get(fields.output or fields.completion)
-        is_short = type(answer) is int or (type(answer) is str and len(answer) <= len(" (A)"))
-        if is_short and len(str(answer).strip(" ().")) == 1:
-            return choice_columns(tuple(field for field, _ in unread))
-        return ()
+            return not _is_ollamas(name, value)
+        return self._has_answer and _is_unanswered(built) and names_an_answer(name)
 
     def _is_nothing_new(self, field: str, value: Any) -> bool:
         """A quick test that passes most ids, tags and scores, by what `_remember` has kept."""
@@ -237,10 +237,11 @@ class UnreadMeter:
         value = unpacked(value)
         if isinstance(value, dict):
             said = answer_key(value) if self._has_answer else None
-            for key, item in value.items():
-                if is_running_text(key := str(key)) and self._is_new(f"{path}[]"):
+            for key in map(str, islice(value, _MOST_LINES_SEARCHED)):
+                if is_running_text(key) and self._is_new(f"{path}[]"):
                     yield f"{path}[]", key, False
-                inner = f"{path}.{key[:_LONGEST_KEY]}"
+            for key, item in value.items():
+                inner = f"{path}.{str(key)[:_LONGEST_KEY]}"
                 if key == said:
                     yield from self._answer_in(item, inner)
                 yield from self._look_at(item, inner, is_needed)
@@ -265,8 +266,9 @@ class UnreadMeter:
 
     def _answer_in(self, content: Any, path: str) -> Iterator[tuple[str, str, bool]]:
         """The text of a model's turn, which counts however short it is."""
-        if isinstance(content, list) and content and isinstance(content[0], dict):
-            content, path = content[0].get("text"), f"{path}[].text"
+        if isinstance(content, list):
+            texts = (part.get("text") for part in content if isinstance(part, dict))
+            content, path = next(filter(None, texts), None), f"{path}[].text"
         if isinstance(content, str) and self._is_new(path):
             yield path, content, True
 

@@ -126,7 +126,8 @@ def condition_for(verdict: Verdict) -> str | None:
             return f"not in [{', '.join(verdict.failures)}]"
         is_telling = (worst, best) in ((0, 1), (-1, 1)) or (worst == best == 0 and is_flag)
         return f"!= {verdict.worst.spelling}" if is_telling else None
-    if worst == best > 0:
+    # A penalty such as a toxicity is mostly a probability, and a low one is no fault.
+    if worst == best > 0 or (verdict.kind == "penalty" and worst > 0.5):
         return None
     middle = (worst + best) / 2
     return f"| float > {middle:g}" if verdict.kind == "score" else f"| float < {1 - middle:g}"

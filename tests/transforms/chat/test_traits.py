@@ -216,6 +216,7 @@ def test_a_result_after_other_calls_than_its_own_is_rejected(name, step):
 
 def test_ids_that_each_step_uses_again_and_names_of_no_tool_are_no_fault():
     steps = [calls(TIDE), result("low", "a"), calls(WIND | {"id": "a"}), result("7", "a", name="x")]
+    steps += [calls(call("tide", port="Hove")), result("high", "a")]
     right = Twin("qwen2_5").text([ASK, *steps, DONE], TOOLS)
     assert text("qwen2_5", ASK, *steps, DONE, tools=TOOLS) == right
 
@@ -233,9 +234,12 @@ def test_gemmas_own_tool_responses_are_shown_and_never_trained(is_one_message):
 def test_a_file_of_tools_leaves_those_on_a_system_turn_alone():
     system = {"role": "system", "content": "Use tools.", "functions": json.dumps(TOOLS[:1])}
     shaping = replace(under("olmo3_instruct")[1], tools=json.dumps(TOOLS[1:]))
-    records = ({"messages": [*start, ASK, DONE]} for start in ([system], []))
+    records = (
+        {"messages": [*start, ASK, DONE]}
+        for start in ([system], [], [system | {"functions": "[]"}])
+    )
     found = normalized(*records, task=Task.SFT, shaping=shaping).values
-    assert [it.tools for it in found] == [None, TOOLS[1:]]
+    assert [it.tools for it in found] == [None, TOOLS[1:], TOOLS[1:]]
 
 
 def test_calls_of_their_own_stay_apart_under_a_template_that_takes_one_a_turn():

@@ -109,6 +109,7 @@ def test_only_a_trained_answer_that_was_cut_off_counts():
     cut = {**FIG, "finish_reason": "length"}
     assert read({"messages": [ASK, PLUM], "finish_reason": "stop", "status": "completed"})
     assert read({"messages": [ASK, PLUM], "status": "cancelled"})
+    assert read({"messages": [ASK, PLUM | {"finish_reason": "stop", "first_try": cut}]})
     assert read({"instruction": "Sum up.", "output": "Open.", "status": "incomplete"})
     assert read({"messages": [ASK, {**cut, "weight": 0}, ASK, PLUM]})
     assert read({"prompt": [ASK], "chosen": [PLUM], "rejected": [cut]})
@@ -126,3 +127,22 @@ def test_an_item_of_a_providers_own_tool_is_rejected_until_it_is_ignored():
     record = {"input": ASK["content"], "output": [{"type": "web_search_call", "id": "w"}, PLUM]}
     paths = tuple(shlex.split(reject(record).detail.partition(" add ")[2])[1:])
     assert read(record, shaping=Shaping(ignored_fields=paths)) == Conversation([ASK, PLUM])
+
+
+def test_gemmas_tool_responses_become_results_wherever_they_stand():
+    responses = {"tool_responses": [{"name": "tide", "response": "ebb"}]}
+    called = {"role": "assistant", "content": "", "tool_calls": [CALL]}
+    expected = read(
+        {"messages": [ASK, called, {"role": "tool", "content": "ebb", "name": "tide"}, PLUM]}
+    )
+    for turns in (
+        [{"from": "gpt", "value": "Plum.", "tool_calls": [CALL]} | responses],
+        [called, {"role": "assistant", "content": ""} | responses, PLUM],
+        [called, {"role": "user", "content": ""} | responses, PLUM],
+    ):
+        assert read({"messages": [ASK, *turns]}) == expected
+
+
+def test_a_list_of_data_is_an_answer_and_no_list_of_items():
+    output = '[{"type": "call"}, {"type": "message", "parts": ["bolt"]}]'
+    assert read({"input": "List them.", "output": output}).messages[1]["content"] == output

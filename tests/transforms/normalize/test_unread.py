@@ -133,7 +133,8 @@ def test_text_in_no_row_is_warned_of_with_an_option_that_puts_it_there(record, p
         {"buggy": "x=[i*2 for i in range(10)]\nprint(x[10])\nreturn x[0]/0"},
         {"words": POOL.replace(".", " .").split()},
         {"Body": "Well, yes, Tom, Ann, and Bob came, sadly, too late."},
-        {"mc": ["A. Cod", "B. Plum"]},
+        {"mc": ["A. Cod", "B. Plum"], "answer": "B"},
+        {"options": {"option_a": 41, "option_b": 42}},
     ],
 )
 def test_other_parts_of_a_request_count_too(more):
@@ -153,6 +154,7 @@ def test_a_column_of_reasoning_is_offered_a_place_before_the_answer():
         {"target": "Plum."},
         {"candidates": [{"content": {"role": "model", "parts": [{"text": "Plum."}]}}]},
         {"choices": [{"message": PLUM}]},
+        {"reply": PLUM | {"content": [{"type": "text", "text": it} for it in ("Pl", "um.")]}},
         {"reply": {"role": "assistant", "content": [{"type": "text", "text": "Plum."}]}},
     ],
 )
@@ -162,7 +164,7 @@ def test_the_short_answer_to_a_last_request_is_offered_its_place(more):
     assert chat.messages == [ASK, FIG, ASK, PLUM]
 
 
-@pytest.mark.parametrize("name", ["solution", "explanation", "ground_truth"])
+@pytest.mark.parametrize("name", ["solution", "explanation", "ground_truth", "long_answer"])
 def test_a_worked_answer_is_never_offered_a_place_in_the_prompt(name):
     (chat,) = following(warnings_of(QA | {name: POOL})["unused_text"], [QA | {name: POOL}]).values
     assert (chat.messages[0], POOL in chat.messages[1]["content"]) == (ASK, True)
@@ -205,7 +207,14 @@ def test_a_turns_own_key_is_measured():
         {"类别": "高中数学", "embedding": [0.1] * 9, "correct_answer": 0, "difficulty_score": 0},
         {"at": "Tue Mar 05 2024 10:00:00 GMT+0100 (Central European Time)", "by": "Li et al."},
         {"usage": {"accepted_prediction_tokens": 0, "rejected_prediction_tokens": 0}},
-        {"options": {"temperature": 0.7}, "sample_rate": 0, "flags": [False], "ids": [0, 0]},
+        {"authors": ["A. Smith", "B. Jones"], "tags": ["python", "pandas", "etc."]},
+        {"text": f"<s>[INST] Answer this as well as you can. {Q} [/INST] Plum. </s>"},
+        {
+            "options": {"temperature": 0.7, "stop": ["User:"]},
+            "sample_rate": 0,
+            "flags": [False],
+            "ids": [0, 0],
+        },
         {"copy": [ASK, PLUM], "first": Q, "has_image": False, "synthetic": True, "reward": 1},
         {"text": f"Write a response to this task.\n\n### Task:\n{Q}\n\n### Reply:\nPlum."},
     ],
@@ -271,6 +280,12 @@ def test_the_filter_leaves_out_every_word_for_a_failure(is_on_a_turn):
         for it in ("failed", "success", "wrong", "passed")
     ]
     assert following(warnings_of(*records)["unused_verdict"], records).lines == [2, 4]
+
+
+def test_one_good_sample_keeps_a_record_and_a_low_toxicity_is_no_verdict():
+    records = [CHAT | {"is_correct": it} for it in ([False, False], [False, True], [True, False])]
+    assert following(warnings_of(*records)["unused_verdict"], records).lines == [2, 3]
+    assert warnings_of(CHAT | {"toxicity": 0.0001}, CHAT | {"toxicity": 0.3}) == {}
 
 
 def test_one_failed_answer_is_enough_and_only_answers_have_verdicts():

@@ -28,13 +28,17 @@ _ITEM_TYPES = ("message", "function_call", "reasoning")
 
 def _is_items(value: Any) -> bool:
     items = unpacked(value)
-    return any(map(_is_item, items if isinstance(items, list) else [items]))
+    first, *rest = items if isinstance(items, list) and items else [items]
+    if not isinstance(first, dict):
+        return False
+    if "parts" in first or _is_message(first) or first.get("type") in _ITEM_TYPES:
+        return True
+    # A response may begin with the call of a provider's own tool, such as a search.
+    return "type" in first and any(map(_is_message, rest))
 
 
-def _is_item(item: Any) -> bool:
-    return isinstance(item, dict) and (
-        "parts" in item or ("role" in item and "content" in item) or item.get("type") in _ITEM_TYPES
-    )
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) and "role" in item and "content" in item
 
 
 def _is_response(record: Raw, fields: Fields) -> bool:

@@ -66,7 +66,8 @@ def _check_no_result_is_late(
                 names.add(call["function"]["name"])
         if (role := message["role"]) == "tool" and names:
             id, name = message.get("tool_call_id", ""), message.get("name", "")
-            is_foreign = id in earlier_ids or (name in tool_names and name not in names)
+            is_late = id in earlier_ids and None not in ids
+            is_foreign = is_late or (name in tool_names and name not in names)
             if is_foreign and id not in ids and not (name and shows_names):
                 cause = "A tool result follows other calls than its own"
                 raise _unpaired(cause, "Put each result right after its call")

@@ -15,6 +15,7 @@ from tokenloom.transforms.normalize.layout import Reading
 from tokenloom.transforms.normalize.messages.pairing import with_results_paired
 from tokenloom.transforms.normalize.messages.schemas import may_hold_null, unpadded_arguments
 from tokenloom.transforms.normalize.messages.tools import read_calls
+from tokenloom.transforms.normalize.values import unpacked
 
 # Hermes' data sets write calls and results into the text, between these tags.
 _CALL, _RESULT = "tool_call", "tool_response"
@@ -48,7 +49,7 @@ def with_tool_use_fitted(chat: Conversation, reading: Reading) -> Conversation:
 
 def _defines_tools(chat: Conversation) -> bool:
     """Whether its first turn has definitions under a key of the template's own, as in Olmo 3."""
-    return any(key in it for it in chat.messages[:1] for key in ("tools", "functions"))
+    return any(unpacked(it.get(key)) for it in chat.messages[:1] for key in ("tools", "functions"))
 
 
 def _schemas(tools: list[dict[str, Any]]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from tokenloom.transforms.normalize.messages.content import (
     shifted,
     take_identity,
 )
-from tokenloom.transforms.normalize.messages.endings import check_complete
+from tokenloom.transforms.normalize.messages.endings import check_complete, may_tell_ending
 from tokenloom.transforms.normalize.messages.marks import (
     MARKS,
     Range,
@@ -24,7 +24,7 @@ from tokenloom.transforms.normalize.messages.marks import (
     take_ranges,
     take_weight,
 )
-from tokenloom.transforms.normalize.shapes import SPEAKER_KEYS
+from tokenloom.transforms.normalize.shapes import SPEAKER_KEYS, names_a_speaker
 from tokenloom.transforms.normalize.unused import ignore_flag
 from tokenloom.transforms.normalize.values import (
     as_list,
@@ -167,7 +167,7 @@ def _messages_in(item: Any, field: str) -> list[dict[str, Any]]:
             'an object with "role" and "content", or a [request, answer] pair.',
         )
     keys = folded_keys(item)
-    if "tool_responses" in keys and _ROLES.get(fold(keys.get("role"))) == "assistant":
+    if "tool_responses" in keys and names_a_speaker(keys):
         return _around_responses(keys, field)
     if "role" in keys or "from" in keys or keys.keys().isdisjoint(_REQUEST_KEYS):
         return [keys]
@@ -194,13 +194,13 @@ def _around_responses(keys: dict[str, Any], field: str) -> list[dict[str, Any]]:
     path, given = f"{field}[].tool_responses", keys.pop("tool_responses")
     if not (responses := [] if is_blank(given) else as_list(given, path)):
         return [keys]
-    parts = [{"function_response": it} for it in responses]
-    results = {"role": "tool", "parts": parts}
-    if all(is_blank(keys.get(key)) for key in _CONTENT_KEYS):
-        return [keys, results]
-    calling = {key: keys.pop(key) for key in (*_CALL_KEYS, *_REASONING_KEYS) if key in keys}
-    shared = {key: value for key, value in keys.items() if key == "role" or key in MARKS}
-    return [shared | calling, results, keys] if calling else [results, keys]
+    results = {"role": "tool", "parts": [{"function_response": it} for it in responses]}
+    shared = {key: keys.pop(key) for key in list(keys) if key in SPEAKER_KEYS or key in MARKS}
+    calling = {key: keys.pop(key) for key in (*_CALL_KEYS, *_REASONING_KEYS) if keys.get(key)}
+    before = [shared | calling] if calling else []
+    if not all(is_blank(keys.get(key)) for key in _CONTENT_KEYS):
+        return [*before, results, shared | keys]
+    return [*before, {key: it for key, it in keys.items() if key not in _CONTENT_KEYS} | results]
 
 
 def _take_turns(keys: dict[str, Any], field: str, reading: Reading) -> Iterator[_Turn]:
@@ -230,8 +230,8 @@ def _take_turns(keys: dict[str, Any], field: str, reading: Reading) -> Iterator[
         take_identity(keys, message, path)
         if weight and role == "assistant":
             check_complete(keys, path, reading.task)
-            for key, value in keys.items():
-                check_complete(value, f"{path}.{key}", reading.task)
+            for key in () if any(map(may_tell_ending, keys)) else keys:
+                check_complete(keys[key], f"{path}.{key}", reading.task)
         reading.unused.add_leftovers(keys, path)
     message.update(own)  # type: ignore[typeddict-item]
     if content.results:
@@ -341,8 +341,9 @@ def _take_speaker(keys: dict[str, Any], field: str) -> str:
         detail = f'A message in {quoted(field)} has neither "role" nor "from".'
         if "type" in keys:
             detail += f" Its type {quoted(keys['type'])} is none of {listed(_ITEM_TYPES)}."
-            without = ignore_flag(f"{field}[].{keys['type']}")
-            detail += f" To train without such items, add {without}"
+            if keys.keys().isdisjoint(_CONTENT_KEYS):
+                without = ignore_flag(f"{field}[].{keys['type']}")
+                detail += f" To train without such items, add {without}"
         elif keys:
             detail += (
                 f" Its keys are {listed(keys)}. If it is no message, name one of them with "
