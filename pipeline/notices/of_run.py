@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tokenloom.pipeline.output.manifest import Manifest, OutputStats
 from tokenloom.pipeline.output.workspace import Workspace
 from tokenloom.pipeline.plan.plan import Plan
-from tokenloom.pipeline.plan.split_names import is_held_out, purpose_of
+from tokenloom.pipeline.plan.split_names import is_held_out, plain_purpose_of, purpose_of
 from tokenloom.pipeline.stages.tokenize import TokenizedUnits
 from tokenloom.pipeline.terminal import listed
 from tokenloom.transforms.chat import renderer_for
@@ -69,12 +69,20 @@ def _evaluation_files_trained(plan: Plan) -> Iterator[Notice]:
     urls = [redact(it.file.url) for it in inputs]
     shared = len(os.path.commonprefix(urls).rpartition("/")[0])  # noqa: RUF071
     paths = [url[shared:].lstrip("/") for url in urls]
-    if (held_out := sorted(filter(is_held_out, paths))) and TRAIN in map(purpose_of, paths):
+    held_out, has_train = sorted(filter(is_held_out, paths)), TRAIN in map(purpose_of, paths)
+    if not has_train:
+        held_out = [it for it in held_out if plain_purpose_of(it)]
+    if 0 < len(held_out) < len(paths):
+        remedy = (
+            "take only a folder's training files with --from-split train (in a source, split: "
+            "train), or narrow the input with a glob such as 'train*'"
+            if has_train and not plan.recipe.from_split
+            else "name only the other files as the input"
+        )
         yield warning(
             "evaluation_file_trained",
             f"{listed(held_out, 3)} went into the same rows as the training files. If that is an "
-            "evaluation set, take only a folder's training files with --from-split train (in a "
-            "source, split: train), or narrow the input with a glob such as 'train*'.",
+            f"evaluation set, {remedy}.",
         )
 
 

@@ -11,12 +11,17 @@ from tokenloom.pipeline.parallel import in_parallel
 from tokenloom.pipeline.plan import hub
 from tokenloom.pipeline.plan.shaping import shaping_of
 from tokenloom.pipeline.plan.small_files import group_small_files
-from tokenloom.pipeline.plan.split_names import purpose_of, splits_by_names
+from tokenloom.pipeline.plan.split_names import (
+    plain_purpose_of,
+    purpose_of,
+    splits_by_names,
+)
 from tokenloom.transforms.core.choices import Role
 from tokenloom.transforms.core.errors import TokenloomError, UsageError, naming_source, printable
 from tokenloom.transforms.core.suffixes import COLUMNAR, formats_named_by
 from tokenloom.transforms.storage import Storage, canonical_url, join
 from tokenloom.transforms.storage.listing import Listing, file_key, list_input, merged
+from tokenloom.transforms.storage.listing.patterns import Pattern
 from tokenloom.transforms.storage.store import shown
 from tokenloom.transforms.units import TRAIN, Input
 
@@ -101,14 +106,22 @@ def _list(name: str, split: str, source: Source, recipe: Recipe, storage: Storag
         raise _no_such_split(url, wanted, own, split, is_plain)
     if not source.split and name not in recipe.splits.get(split, ()):
         return listing
-    return Listing([it for it in listing.files if splits.get(it.url) == wanted], [])
+    of_no_split = [it.url for it in listing.files if it.url not in splits]
+    return Listing([it for it in listing.files if splits.get(it.url) == wanted], of_no_split)
 
 
-def _splits_by_names(folder: str, listing: Listing) -> dict[str, str]:
-    """By URL, for a folder that holds train/ and test/, say."""
-    urls = {file.url.removeprefix(join(folder, "")): file.url for file in listing.files}
-    found = splits_by_names([path for path, url in urls.items() if path != url])
-    return {urls[path]: split for split, paths in found.items() for path in paths}
+def _splits_by_names(name: str, listing: Listing) -> dict[str, str]:
+    """By URL, for a folder or a glob that holds train/ and test/, say."""
+    folders = join(name, ""), Pattern.parse(name).prefix
+    urls = {
+        file.url.removeprefix(folder): file.url
+        for file in listing.files
+        if (folder := next(filter(file.url.startswith, folders), None))
+    }
+    found = {path: split for split, paths in splits_by_names(list(urls)).items() for path in paths}
+    # `datasets` knows neither "Train" nor "split=train".
+    found = found or {path: split for path in urls if (split := plain_purpose_of(path))}
+    return {urls[path]: split for path, split in found.items()}
 
 
 def _no_such_split(url: str, wanted: str, own: list[str], split: str, is_plain: bool) -> UsageError:

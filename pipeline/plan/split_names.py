@@ -17,6 +17,8 @@ _WORD_PLACES = (
     r"(^|[-._ 0-9/])({})([-._ 0-9][^/]*)?/",
     r"(^|[-._ 0-9/])({})[-._ 0-9][^/]*$",
 )
+# What a split's plain name may have around it: "split=test", "test-00000-of-00002.parquet".
+_AROUND_A_NAME = re.compile(r"^split=|[-._ 0-9]*(of[-0-9]*)?(\..*)?$")
 
 
 def splits_by_names(
@@ -37,21 +39,42 @@ def splits_by_names(
             if (found := [it for it in paths if re.search(place.format(words), it)])
             and any(map(is_data, found))
         }
-    return splits
+    # `datasets` would put train/dev_tools/ into validation too.
+    own = {it for it in splits.get(TRAIN, ()) if plain_purpose_of(it) == TRAIN}
+    return {
+        split: kept
+        for split, found in splits.items()
+        if (kept := [it for it in found if split == TRAIN or it not in own])
+    }
+
+
+def plain_purpose_of(path: str) -> str | None:
+    """What a folder or a file says whose whole name is a split's. Holding out wins.
+
+    >>> [plain_purpose_of(it) for it in ("Test/train.csv", "split=train/0.csv", "dev_tools/a.csv")]
+    ['test', 'train', None]
+    """
+    names = {_AROUND_A_NAME.sub("", it) for it in path.lower().split("/")}
+    found = [split for split, own in _SPLIT_WORDS.items() if set(own.split("|")) & names]
+    return found[-1] if found else None
 
 
 def purpose_of(path: str) -> str | None:
-    """Train, validation or test: what a split's or a file's name says, or else its nearest folder.
+    """Train, validation or test: what a plain name says, or else a word in the nearest name.
 
     >>> [purpose_of(it) for it in ("test_sft", "extra_train", "train/dev.csv", "val/0.csv", "a")]
     ['test', 'train', 'validation', 'validation', None]
     """
-    for name in reversed(path.lower().split("/")):
+    names = path.lower().split("/")
+    if (plain := plain_purpose_of(path)) not in (None, TRAIN):
+        return plain
+    # Below train/, a folder such as dev_tools/ is a topic.
+    for name in names[-1:] if plain else reversed(names):
         words = re.split(r"[-._ 0-9=]", name)
         for split, own in _SPLIT_WORDS.items():
             if any(word in words for word in own.split("|")):
                 return split
-    return None
+    return plain
 
 
 def is_held_out(path: str) -> bool:

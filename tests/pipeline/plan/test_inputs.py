@@ -250,16 +250,34 @@ def test_sources_of_a_recipe_name_their_own_subset_and_split(tmp_path):
     assert (kept, stats["splits"]) == ({"held": 1, "own": 1, "deep": 2}, {"train": 4})
 
 
-def test_a_folder_with_test_rows_is_warned_of_and_the_remedy_leaves_them_out(tmp_path):
-    for name in ("train/0000.jsonl", "train/0001.jsonl", "test/0000.jsonl"):
-        Storage().write(f"{tmp_path}/in/{name}", RECORD)
+@pytest.mark.parametrize(
+    ("names", "glob"),
+    [
+        (("train/0000", "train/0001", "test/0000"), ""),
+        (("train/0000", "train/0001", "test/0000"), "*/*.jsonl"),
+        (("train/0000", "train/dev_tools/0", "test/train"), ""),
+        (("Train/0", "Train/1", "Test/0"), ""),
+        (("split=train/0", "split=train/1", "split=test/0"), ""),
+    ],
+)
+def test_a_folder_with_test_rows_is_warned_of_and_the_remedy_leaves_them_out(tmp_path, names, glob):
+    for name in names:
+        Storage().write(f"{tmp_path}/in/{name}.jsonl", RECORD)
+    options = {"inputs": tmp_path / "in" / glob, "tokenizer": GPT2, "output": tmp_path / "out"}
+    (message,) = tokenloom.run(**options).warnings
+    assert message.startswith(f"{names[2]}.jsonl went into") and "--from-split train" in message
+    result = tokenloom.run(from_split="train", **options)
+    assert (result.warnings, result.stats["splits"]) == ((), {"train": 2})
+
+
+def test_a_test_folder_beside_files_of_no_split_is_warned_of(tmp_path):
+    for name in ("data", "test/0", "unit_test_writing"):
+        Storage().write(f"{tmp_path}/in/{name}.jsonl", RECORD)
     options = {"tokenizer": GPT2, "output": tmp_path / "out"}
     (message,) = tokenloom.run(tmp_path / "in", **options).warnings
-    assert message.startswith("test/0000.jsonl went into") and "--from-split train" in message
-    result = tokenloom.run(tmp_path / "in", from_split="train", **options)
-    assert (result.warnings, result.stats["splits"]) == ((), {"train": 2})
+    assert message.startswith("test/0.jsonl went into") and "only the other files" in message
     with pytest.raises(UsageError, match="has no splits"):
-        tokenloom.run(tmp_path / "in/train/0000.jsonl", from_split="train", **options)
+        tokenloom.run(tmp_path / "in/test/0.jsonl", from_split="train", **options)
 
 
 @pytest.mark.parametrize(
