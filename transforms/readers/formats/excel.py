@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -27,6 +28,8 @@ _MAX_WORKBOOK_SIZE = 512 * MIB
 _ROWS_OF_A_SHEET = 1 << 20
 # Formats that pad a number with zeros: 000, 0.00.
 _FIXED_POINT = re.compile(r"(0+)(?:\.(0+))?")
+# Those of postcodes and ids, whose leading zeros count: 00000-0000.
+_DIGIT_GROUPS = re.compile(r"0+(-0+)+")
 # What a format shows as it is, and its colours, conditions and spacing.
 _LITERAL = re.compile(r'"[^"]*"|\\.|\[[^\]]*\]|[_*].')
 # The built-in formats of East Asian and Thai editions, by id, which openpyxl takes for "General".
@@ -158,9 +161,16 @@ def _rows(
     The library gives either formulas or their values, so a sheet that has any is read twice.
     """
     computed = None
+    # By column: the last row that an array formula fills. Only its first cell says that it is one.
+    filled_until: dict[int, int] = {}
     with _refusing_damage():
         for number, row in enumerate(_cells(sheet)):
             cells = [_as_text(cell) for cell in row]
+            for at, cell in enumerate(row):
+                if cell.data_type == "f":
+                    filled_until |= _filled_by(cell)
+                elif filled_until.get(at, 0) > number and not _is_saved(cell, is_calculated):
+                    cells[at] = _NO_VALUE
             if formulas := [at for at, cell in enumerate(row) if cell.data_type == "f"]:
                 computed = computed or enumerate(_cells(computed_sheet()))
                 values = next(found for at, found in computed if at == number)
@@ -170,6 +180,15 @@ def _rows(
             while cells and not cells[-1]:
                 cells.pop()
             yield cells if any(map(str.strip, cells)) else []
+
+
+def _filled_by(formula: Any) -> dict[int, int]:
+    from openpyxl.utils import range_boundaries
+
+    if not (area := getattr(formula.value, "ref", None)):
+        return {}
+    left, _, right, bottom = range_boundaries(area)
+    return dict.fromkeys(range((left or 1) - 1, right or 0), bottom or _ROWS_OF_A_SHEET)
 
 
 def _is_saved(cell: Any, is_calculated: bool) -> bool:
@@ -226,18 +245,33 @@ def _spell_number(number: float, number_format: str) -> str:
     """
     # The first section is for positive numbers. A sign in quotes is shown and does not scale.
     pattern = _LITERAL.sub("", number_format).partition(";")[0]
+    mask = number_format.replace("\\", "")
+    if _DIGIT_GROUPS.fullmatch(mask) and number >= 0 and number % 1 == 0:
+        return _in_groups(int(number), mask)
     percent = "%" if "%" in number_format else ""
     number *= 100 if "%" in pattern else 1
     fixed = _FIXED_POINT.fullmatch(pattern.strip("%+ ").lstrip("#,") if percent else number_format)
     digits, decimals = fixed.groups("") if fixed else ("", "")
     # Excel keeps 15 digits. Those after them are noise from binary fractions.
     is_whole = isinstance(number, int) or number.is_integer()
-    text = str(int(number)) if is_whole and abs(number) < 1e20 else f"{number:.15g}"
+    text = f"{number:.15g}"
+    if is_whole and abs(number) < 1e20:
+        text = str(number if isinstance(number, int) else int(Decimal(text)))
     if not fixed or "e" in text:
         return text + percent
     whole, _, fraction = text.partition(".")
     whole, fraction = whole.zfill(len(digits) + (number < 0)), fraction.ljust(len(decimals), "0")
     return f"{whole}.{fraction}".rstrip(".") + percent
+
+
+def _in_groups(number: int, mask: str) -> str:
+    """
+    >>> _in_groups(21341234, "00000-0000"), _in_groups(1234, "0-0")
+    ('02134-1234', '123-4')
+    """
+    digits = str(number).zfill(count := mask.count("0"))
+    rest = iter(digits[-count:])
+    return digits[:-count] + "".join(next(rest) if it == "0" else it for it in mask)
 
 
 @contextlib.contextmanager

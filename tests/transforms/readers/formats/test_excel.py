@@ -6,6 +6,7 @@ import zipfile
 
 import openpyxl
 import pytest
+from openpyxl.worksheet.formula import ArrayFormula
 
 from tests.transforms.readers.reading import RECORDS, as_csv
 from tokenloom.transforms.readers.format import UntypedRecord
@@ -74,6 +75,8 @@ def test_numbers_and_dates_are_text(folder):
         (3.14159, "0.00", "3.14159"),
         (10, "0", "10"),
         (7, "000", "007"),
+        (12345678, "000\\-00\\-0000", "012-34-5678"),
+        (1.23456789012346e17, "0", "123456789012346000"),
         (0.07, "0%", "7%"),
         (0.125, "0.0%;[Red]-0.0%", "12.5%"),
         (-0.5, "0.0%_);\\(0.0%\\)", "-50.0%"),
@@ -115,6 +118,15 @@ def test_the_zero_that_xlsxwriter_saves_for_a_formula_is_no_value(folder, number
     marked = edited(saved(book), b"<v />", b"<v>0</v>")
     result = folder.read("a.xlsx", marked)
     assert (result.lines, result.rejects) == ([3], [(2, "invalid_row")])
+    assert folder.read("a.xlsx", edited(marked, b' fullCalcOnLoad="1"', b"")).rejects == []
+
+
+def test_no_cell_of_an_array_formula_has_a_value_until_it_is_calculated(folder):
+    book = workbook(a=[["prompt", "completion"], *(["Sum.", 0] for _ in range(4))])
+    book["a"]["B2"] = ArrayFormula("B2:B4", "=ROW(A1:A3)")
+    marked = edited(saved(book), b"<v />", b"<v>0</v>")
+    result = folder.read("a.xlsx", marked)
+    assert (result.lines, [line for line, _ in result.rejects]) == ([5], [2, 3, 4])
     assert folder.read("a.xlsx", edited(marked, b' fullCalcOnLoad="1"', b"")).rejects == []
 
 
