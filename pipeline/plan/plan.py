@@ -100,7 +100,9 @@ class Plan(RecordPlan):
     def _readings(self) -> Readings:
         def reading(plan: Plan) -> ReadSettings:
             recipe, limits = plan.recipe, limits_of(plan.recipe)
-            settings = (plan.staged.fingerprint, plan.rules, recipe.format, limits)
+            # A fingerprint sorts keys, but a template prints an argument's own in their order.
+            arguments = repr(sorted(plan.rules.template_arguments.items()))
+            settings = (plan.staged.fingerprint, plan.rules, arguments, recipe.format, limits)
             return ReadSettings(
                 plan.storage,
                 limits,

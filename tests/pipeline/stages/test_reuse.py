@@ -88,6 +88,18 @@ def test_an_edit_that_keeps_size_and_time_is_noticed_as_is_one_of_the_template(r
         assert [(new in text, old in text) for text in texts()] == [(True, False)]
 
 
+def test_the_order_of_keys_inside_a_template_argument_counts(run, tmp_path):
+    from transformers import AutoTokenizer
+
+    tokenizer, template = AutoTokenizer.from_pretrained(SMOL), tmp_path / "chat.jinja"
+    template.write_text("{{ facts | tojson }}" + tokenizer.chat_template)
+    write_jsonl(tmp_path / "in/b.jsonl", [{"instruction": "Name a fruit.", "output": "Plum."}])
+    for facts in {"a": 1, "b": 2}, {"b": 2, "a": 1}:
+        run(tokenizer=SMOL, chat_template=template, template_arguments={"facts": facts})
+        (row,) = rows_by_glob(tmp_path / "out")
+        assert tokenizer.decode(row["input_ids"]).startswith(json.dumps(facts))
+
+
 def test_missing_and_damaged_files_are_made_again(run, tmp_path):
     units = run().units
     before = contents(tmp_path / "out")
