@@ -61,7 +61,7 @@ setup(
     extras_require={
         # transformers builds most processors on torchvision, and SmolVLM2's on num2words.
         "images": [
-            "num2words",
+            "num2words>=0.5.14",
             "pillow>=11.3",
             "torch>=2.6",
             "torchvision>=0.21",

@@ -49,6 +49,14 @@ FAMILIES = (
 OTHER = "llava_next"
 
 
+def _as_loaded(family):
+    """`AutoProcessor` takes Pillow's Lanczos filter where torchvision has none."""
+    import transformers
+
+    has_lanczos = transformers.utils.import_utils.is_torchvision_greater_or_equal("0.27")
+    return getattr(transformers, f"{family}ImageProcessor{'' if has_lanczos else 'Pil'}")
+
+
 def picture(width, height, seed=0, format="PNG", **saving):
     """The bytes of a file with a few coloured boxes."""
     from PIL import Image, ImageDraw
@@ -118,8 +126,8 @@ def processor_of(family, small=False):
             tokenizer = _tokenizer(IDEFICS, "<end_of_utterance>")
             rest = {"image_seq_len": sized(64, 4), "chat_template": _template(family)}
             if family == "idefics3":
-                return t.Idefics3Processor(t.Idefics3ImageProcessor(**sizes), tokenizer, **rest)
-            images, videos = t.SmolVLMImageProcessor(**sizes), t.SmolVLMVideoProcessor()
+                return t.Idefics3Processor(_as_loaded("Idefics3")(**sizes), tokenizer, **rest)
+            images, videos = _as_loaded("SmolVLM")(**sizes), t.SmolVLMVideoProcessor()
             return t.SmolVLMProcessor(images, tokenizer, videos, **rest)
         case "qwen2_vl" | "qwen2_5_vl" | "qwen3_vl":
             patch, least = (16, 65536) if family == "qwen3_vl" else (14, 3136)

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import os
+import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,15 @@ T = TypeVar("T")
 
 # Seconds without a byte, after which a request is tried again. A long transfer has no limit.
 _SILENCE = 60.0
+
+
+def _forget_the_event_loop() -> None:
+    """A forked DataLoader worker lacks the loop's thread, and fsspec 2025.3 would wait for it."""
+    if asynchronous := sys.modules.get("fsspec.asyn"):
+        asynchronous.reset_lock()
+
+
+os.register_at_fork(after_in_child=_forget_the_event_loop)
 
 
 class RemoteStore:
