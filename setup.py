@@ -83,7 +83,7 @@ setup(
             "polars",
             "psutil",
             "pytest",
-            "pytest-xdist",
+            "pytest-xdist>=3.8",
             "ruff",
             "types-openpyxl",
             "types-PyYAML",
