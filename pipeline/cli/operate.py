@@ -56,8 +56,8 @@ def _pin(arguments: argparse.Namespace, storage: Storage) -> Answer:
 def _diff(arguments: argparse.Namespace, storage: Storage) -> Answer:
     if arguments.examples < 0:
         raise UsageError(f"--examples must be 0 or more, not {arguments.examples}.")
-    outputs = (Output.open(folder, storage) for folder in (arguments.folder, arguments.other))
-    found = diff(next(outputs), next(outputs), arguments.examples)
+    first, second = Output.open(arguments.folder, storage), Output.open(arguments.other, storage)
+    found = diff(first, second, arguments.examples)
     lines = [("First", found.first), ("Second", found.second)]
     for name, count in ("added", found.added), ("removed", found.removed):
         lines.append((name.capitalize(), counted(count, "record")))

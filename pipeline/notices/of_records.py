@@ -1,19 +1,15 @@
 """The notices about fields and options that had no effect on the rows."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from tokenloom.pipeline.notices.of_fields import notices_of_fields
 from tokenloom.pipeline.notices.of_traces import notices_of_traces
 from tokenloom.pipeline.output.manifest import OutputStats
+from tokenloom.pipeline.plan.plan import Plan
 from tokenloom.pipeline.terminal import counted
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.notices import Notice, note, warning
 from tokenloom.transforms.core.statistics import Statistics
-
-# `preview` imports this file, and has no use for a plan.
-if TYPE_CHECKING:
-    from tokenloom.pipeline.plan.plan import Plan
 
 # By the code of a counter: its level, what it counts, and the message.
 _COUNTED = {
@@ -45,7 +41,7 @@ _COUNTED = {
 _TEMPLATED_TASKS = (Task.SFT, Task.PREFERENCE, Task.KTO, Task.PROMPT)
 
 
-def notices_of_records(stats: OutputStats, found: Statistics, plan: "Plan") -> Iterator[Notice]:
+def notices_of_records(stats: OutputStats, found: Statistics, plan: Plan) -> Iterator[Notice]:
     """Notes and warnings about what the records held.
 
     `found` is what the workers noted while reading and tokenizing.
@@ -59,7 +55,7 @@ def notices_of_records(stats: OutputStats, found: Statistics, plan: "Plan") -> I
     yield from _string_prompts(stats, counters.get("string_prompts", 0), plan)
 
 
-def _string_prompts(stats: OutputStats, prompts: int, plan: "Plan") -> Iterator[Notice]:
+def _string_prompts(stats: OutputStats, prompts: int, plan: Plan) -> Iterator[Notice]:
     recipe = plan.recipe
     has_own_template = not plan.staged.template_is_built_in and not recipe.prompt_format
     # An unused --chat-template has a warning of its own, unless another source uses it.

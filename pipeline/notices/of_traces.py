@@ -1,21 +1,18 @@
 """The warnings about conversations with tools or reasoning."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from tokenloom.pipeline.output.manifest import OutputStats
+from tokenloom.pipeline.plan.plan import Plan
 from tokenloom.pipeline.terminal import counted, listed, share
 from tokenloom.transforms.core.notices import Notice, warning
 from tokenloom.transforms.normalize.messages.tool_use import UNDEFINED_TOOL
-
-if TYPE_CHECKING:
-    from tokenloom.pipeline.plan.plan import Plan
 
 _MANY_TASKS_CUT = 0.10
 
 
 def notices_of_traces(
-    stats: OutputStats, counters: Mapping[str, int], plan: "Plan"
+    stats: OutputStats, counters: Mapping[str, int], plan: Plan
 ) -> Iterator[Notice]:
     yield from _history_and_task(stats)
     undefined = {

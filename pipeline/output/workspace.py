@@ -120,8 +120,9 @@ class Workspace(OutputRoot):
 
     def _known_checksum(self, path: str, file: File | None) -> str | None:
         checked = self.reuse_index.checked.get(path)
-        is_known = file and file.identity and checked and checked[0] == _state(file)
-        return checked[1] if checked and is_known else None
+        if file and file.identity and checked and checked[0] == _state(file):
+            return checked[1]
+        return None
 
     def damaged(self, checksums: Iterable[tuple[str, str]]) -> SpilledDict[None]:
         """The paths whose files are missing or have another SHA-256. It reads only touched ones."""

@@ -41,17 +41,8 @@ class TextColumn:
         vars(column)["strings"] = list(texts)
         return column
 
-    @staticmethod
-    def without_boundaries(array: pa.LargeStringArray) -> "TextColumn":
-        return TextColumn(array, Ragged(np.zeros(0, np.int64), np.zeros(len(array) + 1, np.int64)))
-
     def __len__(self) -> int:
         return len(self.array)
-
-    def __getitem__(self, rows: slice) -> "TextColumn":
-        return TextColumn(
-            self.array[rows], self.boundaries.take(np.arange(*rows.indices(len(self))))
-        )
 
     @cached_property
     def utf8(self) -> Ragged:

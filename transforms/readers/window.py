@@ -9,7 +9,7 @@ from tokenloom.transforms.readers.settings import Limits, spell_size
 
 
 def count_byte(data: bytes | memoryview, byte: str) -> int:
-    """Counts line feeds, several times faster than `bytes.count`."""
+    """Counts one byte, several times faster than `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))
 
 
