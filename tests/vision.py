@@ -8,10 +8,10 @@ import functools
 import io
 import random
 from base64 import b64encode
-from importlib.resources import files
 
 import pytest
 
+from tests.templates import source
 from tokenloom.pipeline.plan.tokenizer import export, staging
 from tokenloom.transforms.core.choices import Task
 from tokenloom.transforms.core.records import RawRecords
@@ -79,10 +79,6 @@ def opened(data):
     return load_image(Image.open(io.BytesIO(data)))
 
 
-def _template(name):
-    return (files("trl") / "chat_templates" / f"{name}.jinja").read_text()
-
-
 def _tokenizer(specials, eos, bos=None, adds_bos=False, **named):
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
     from transformers import PreTrainedTokenizerFast
@@ -124,7 +120,7 @@ def processor_of(family, small=False):
             sizes = {"size": {"longest_edge": tile * sized(4, 2)}}
             sizes["max_image_size"] = {"longest_edge": tile}
             tokenizer = _tokenizer(IDEFICS, "<end_of_utterance>")
-            rest = {"image_seq_len": sized(64, 4), "chat_template": _template(family)}
+            rest = {"image_seq_len": sized(64, 4), "chat_template": source(family)}
             if family == "idefics3":
                 return t.Idefics3Processor(_as_loaded("Idefics3")(**sizes), tokenizer, **rest)
             images, videos = _as_loaded("SmolVLM")(**sizes), t.SmolVLMVideoProcessor()
@@ -139,13 +135,13 @@ def processor_of(family, small=False):
             }[family]
             images = t.Qwen2VLImageProcessor(size=area, patch_size=patch)
             tokenizer = _tokenizer(QWEN, "<|im_end|>")
-            return kind(images, tokenizer, videos(), chat_template=_template(template))
+            return kind(images, tokenizer, videos(), chat_template=source(template))
         case "llava" | "llava_next":
             side = sized(336, 28)
             sizes = {"size": {"shortest_edge": side}, "crop_size": square(side)}
             tokenizer = _tokenizer(["<image>"], "</s>", "<s>", adds_bos=True)
             rest = {"patch_size": 14, "vision_feature_select_strategy": "default"}
-            rest |= {"num_additional_image_tokens": 1, "chat_template": _template("llava_next")}
+            rest |= {"num_additional_image_tokens": 1, "chat_template": source("llava_next")}
             if family == "llava":
                 return t.LlavaProcessor(t.CLIPImageProcessor(**sizes), tokenizer, **rest)
             grids = [[side, 2 * side], [2 * side, side], [2 * side, 2 * side]]
@@ -157,7 +153,7 @@ def processor_of(family, small=False):
             turns = ["<start_of_turn>", "<end_of_turn>"]
             tokenizer = _tokenizer(turns, "<eos>", "<bos>", adds_bos=True, **names)
             images = t.Gemma3ImageProcessor(size=square(sized(896, 28)))
-            return t.Gemma3Processor(images, tokenizer, _template(family), sized(256, 4))
+            return t.Gemma3Processor(images, tokenizer, source(family), sized(256, 4))
         case "gemma4":
             names = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
             names |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
@@ -165,7 +161,7 @@ def processor_of(family, small=False):
             tokenizer = _tokenizer(turns, "<eos>", "<bos>", **names)
             images = t.Gemma4ImageProcessor(**sized({}, {"max_soft_tokens": 70, "patch_size": 4}))
             audio, videos = t.Gemma4AudioFeatureExtractor(), t.Gemma4VideoProcessor()
-            return t.Gemma4Processor(audio, images, tokenizer, videos, _template(family))
+            return t.Gemma4Processor(audio, images, tokenizer, videos, source(family))
         case "internvl":
             names = {"start_image_token": "<img>", "end_image_token": "</img>"}
             names |= {"context_image_token": "<IMG_CONTEXT>", "video_token": "<video>"}

@@ -100,9 +100,7 @@ def places_in_row(
 ) -> list[RecordPlace] | None:
     """The records in a row of the shard at this position in the manifest, or None if unknown."""
     if origins:
-        examples = origins.examples(shard)
-        in_row = examples.take(np.flatnonzero(examples["row"].to_numpy() == row)).to_pylist()
-        return [RecordPlace(*origins.place(it["input"], it["line"])) for it in in_row]
+        return [RecordPlace(*it) for it in origins.places(origins.examples(shard), row)]
     if not output.manifest.recipe.get("provenance"):
         return None
     [stored] = output.read_shard(shard).select(["file", "line"]).slice(row, 1).to_pylist()

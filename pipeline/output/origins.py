@@ -75,6 +75,11 @@ class Origins:
         """The file and the line of an example, from its values in `examples`."""
         return locate(self.index.inputs[input], line)
 
+    def places(self, examples: pa.Table, row: int) -> list[tuple[str, int]]:
+        """The `place` of each of a shard's `examples` that is in this row."""
+        in_row = examples.filter(examples["row"].to_numpy() == row).to_pylist()
+        return [self.place(it["input"], it["line"]) for it in in_row]
+
 
 def origins_urls(draft: Draft) -> SpilledDict[str]:
     """Where each of a draft's origins files is, by the path that it will have in the output."""

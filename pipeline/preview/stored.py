@@ -144,8 +144,7 @@ class _Search:
         for row in found:
             records = []
             if origins and examples is not None:
-                in_row = examples.filter(examples["row"].to_numpy() == row.line - 1).to_pylist()
-                records = [origins.place(it["input"], it["line"]) for it in in_row]
+                records = origins.places(examples, row.line - 1)
             index = manifest.first_row(number) + row.line - 1
             yield replace(row, split=shard.split, index=index, records=records)
 

@@ -1,6 +1,5 @@
 """Loads the files that records name, and cuts a unit into pieces by the bytes of its images."""
 
-import hashlib
 import os
 import posixpath
 import stat
@@ -118,7 +117,7 @@ class ImageFiles:
             raise image_reject(Reason.IMAGE_MISSING, url, problem)
         if self.downloads is None:
             return fetch(url, self.allows_private)
-        name = hashlib.sha256(ascii((url, self.allows_private)).encode()).hexdigest()[:32]
+        name = fingerprint(ascii(url), self.allows_private)
         outcome: bytes | tuple[Reason, str]
         try:
             kept = self.storage.read(join(self.downloads, name))

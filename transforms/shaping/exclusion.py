@@ -1,7 +1,7 @@
 """The expression of `--exclude`, which is read so that it misses no record of a person."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jinja2 import nodes
@@ -43,8 +43,7 @@ class Exclusion:
 
     def count_lacking(self, records: Sequence[dict[str, Any]]) -> int:
         """The records that have none of its fields."""
-        paths = self.paths
-        return sum(all(value_at(it, r) is None for it in paths) for r in records) if paths else 0
+        return sum(_lacks_all(self.paths, record) for record in records) if self.paths else 0
 
     def _test_of(self, node: nodes.Expr) -> Callable[[dict[str, Any]], bool]:
         if isinstance(node, nodes.And | nodes.Or):
@@ -56,7 +55,7 @@ class Exclusion:
         needs_a_field = bool(part.paths) and not part.optional
 
         def holds(record: dict[str, Any]) -> bool:
-            if needs_a_field and all(value_at(path, record) is None for path in part.paths):
+            if needs_a_field and _lacks_all(part.paths, record):
                 return False
             try:
                 return bool(part.evaluate(record))
@@ -67,6 +66,10 @@ class Exclusion:
 
 
 exclusion = functools.lru_cache(maxsize=16)(Exclusion)
+
+
+def _lacks_all(paths: Iterable[FieldPath], record: dict[str, Any]) -> bool:
+    return all(value_at(path, record) is None for path in paths)
 
 
 class _CompareAsIds(NodeTransformer):

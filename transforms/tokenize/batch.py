@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tokenloom.transforms.chat import Rendered, Span
 from tokenloom.transforms.core.choices import Overflow
 from tokenloom.transforms.core.media import Image
-from tokenloom.transforms.core.ragged import Flags, Ints, Ragged
+from tokenloom.transforms.core.ragged import Flags, Ints, Ragged, full_mask
 from tokenloom.transforms.core.records import Conversation
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
@@ -110,5 +110,4 @@ def encode(codec: TextEncoder, texts: Sequence[RowText]) -> Encoded:
 
 
 def input_columns(ids: Ragged, prefix: str = "") -> dict[str, pa.Array]:
-    mask = ids.like(np.ones(len(ids.values), np.int8))
-    return {f"{prefix}input_ids": ids.to_arrow(), f"{prefix}attention_mask": mask.to_arrow()}
+    return {f"{prefix}input_ids": ids.to_arrow(), f"{prefix}attention_mask": full_mask(ids)}

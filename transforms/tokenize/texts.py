@@ -7,11 +7,11 @@ from msgspec import UNSET
 
 from tokenloom.transforms.chat import ChatRenderer, Rendered, renderer_for
 from tokenloom.transforms.chat.kinds import CODES, KindFinder
+from tokenloom.transforms.chat.tags import Tags
 from tokenloom.transforms.core.choices import SpecialTokens, TrainOn
 from tokenloom.transforms.core.records import Completion, Conversation
 from tokenloom.transforms.core.rejects import Reason, Rejected
 from tokenloom.transforms.core.rules import Rules
-from tokenloom.transforms.encoders.literal import any_of
 from tokenloom.transforms.encoders.staged import StagedTokenizer
 from tokenloom.transforms.images.messages import images_in
 from tokenloom.transforms.tokenize.batch import RowText
@@ -34,10 +34,7 @@ class TextBuilder:
         self._finds_kinds = rules.train_on is not TrainOn.ALL
         # That of a chat with no tools or arguments, which is spared looking it up.
         self._plain_finder: KindFinder | None = None
-        self._find_control = any_of(staged.control_strings).search
-        # Looking for one character is many times faster than a pattern.
-        starts = {string[:1] for string in staged.control_strings}
-        self._control_start = starts.pop() if len(starts) == 1 else ""
+        self._has_control = Tags(staged.control_strings, staged.added_strings).has_control_string
         self._parses = rules.special_tokens is not SpecialTokens.TEXT
         self._eos = staged.special_tokens_map.get("eos_token")
         self._processor = None if staged.processor and staged.processor.fault else staged.processor
@@ -47,7 +44,7 @@ class TextBuilder:
         return renderer_for(self._staged, self.rules)
 
     def text(self, text: str) -> RowText:
-        if not (self._control_start in text and self._find_control(text)):
+        if not self._has_control(text):
             return RowText(text)
         literal = image_strings_in(text, self._processor) if self._parses else [(0, len(text))]
         return RowText(text, (), tuple(literal), True)
@@ -63,7 +60,7 @@ class TextBuilder:
     def completion(self, completion: Completion) -> RowText:
         prompt = completion.prompt
         text = prompt + completion.answer
-        if not (self._control_start in text and self._find_control(text)):
+        if not self._has_control(text):
             return RowText(text, (0, 0, len(prompt), len(text)))
         row_text = self.unterminated(prompt, completion.answer)
         row_text.boundaries = (0, 0, len(prompt), len(row_text.text))
