@@ -102,6 +102,9 @@ class SpilledDict(MutableMapping[str, T]):
     def items(self) -> Iterator[tuple[str, T]]:  # type: ignore[override]
         return ((_decode(key), pickle.loads(it)) for key, it in self._table.rows("key, value"))
 
+    def values(self) -> Iterator[T]:  # type: ignore[override]
+        return (pickle.loads(it) for (it,) in self._table.rows("value"))
+
 
 def spilled_set(keys: Iterable[str] = ()) -> SpilledDict[None]:
     return SpilledDict((key, None) for key in keys)

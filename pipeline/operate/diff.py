@@ -108,20 +108,21 @@ def note_on_sampling(*outputs: OutputStats) -> str | None:
 def diff(first: Output, second: Output, examples: int = EXAMPLES) -> Diff:
     """The records that `second` adds and removes. An edited one counts as both."""
     old, new = Origins.of_output(first), Origins.of_output(second)
-    fields = [it for it in _carried_fields(first) if it in _carried_fields(second)]
-    size, notes = first.stats().examples + second.stats().examples, []
+    fields = [it for it in first.manifest.carried if it in second.manifest.carried]
+    before, after = first.stats(), second.stats()
+    size, notes = before.examples + after.examples, []
     files: dict[str, FileDiff] = {}
     if old and new and old.index.logic_version == new.index.logic_version:
         carrying = (first, second, fields) if fields else None
         removed, added = compare_records(old, new, size, examples, carrying)
-        total, files = second.stats().records_kept, _by_file(old, removed, new, added)
+        total, files = after.records_kept, _by_file(old, removed, new, added)
         unchanged = _unchanged_files(old, new)
         if same := [name for name in files if name in unchanged]:
             notes.append(
                 f"The records of {listed(same, 3)} did not change. The mix, a limit or a filter "
                 "across rows chose others of them."
             )
-        if len(same) < len(files) and (note := note_on_sampling(first.stats(), second.stats())):
+        if len(same) < len(files) and (note := note_on_sampling(before, after)):
             notes.append(note)
     else:
         names = [[shard.sha256 for shard in it.manifest.shards] for it in (first, second)]
@@ -134,7 +135,7 @@ def diff(first: Output, second: Output, examples: int = EXAMPLES) -> Diff:
                 _chosen(added, new, set(), examples),
             )
         removed, added = (replace(it, first=it.first[:examples]) for it in (removed, added))
-        total = second.stats().examples
+        total = after.examples
         lacking = [
             redact(it.folder) for it, origins in ((first, old), (second, new)) if not origins
         ]
@@ -228,10 +229,6 @@ def _chosen(unshared: Unshared, origins: Origins, passed_over: set[str], count: 
     ]
     positions = sorted(at for _, _, at in sorted(candidates)[:count])
     return replace(unshared, first=unshared.first[positions])
-
-
-def _carried_fields(output: Output) -> list[str]:
-    return output.manifest.carried
 
 
 def _carried_values(stored: pa.Table, fields: list[str]) -> list[tuple[str | None, ...]]:

@@ -183,6 +183,8 @@ def _part(name: str, row: dict[str, Any], prefix: str = "") -> RowPart:
         else TokenKind.TRAINED
         for attended, label in zip(row[f"{prefix}attention_mask"], labels, strict=True)
     ]
+    if not (row.get(LOSS_WEIGHTS.name) or row.get(prefix + ANNOTATIONS)):
+        return RowPart(name, ids, kinds)
     weights = row.get(LOSS_WEIGHTS.name) or [float(it is TokenKind.TRAINED) for it in kinds]
     annotations = row.get(prefix + ANNOTATIONS) or [None] * len(ids)
     losses = [

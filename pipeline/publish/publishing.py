@@ -59,7 +59,8 @@ def rolled_back_as(units: TokenizedUnits, plan: Plan, workspace: Workspace) -> s
 
 def publish(draft: Draft, units: TokenizedUnits, plan: Plan, workspace: Workspace) -> Output:
     version = next_version(workspace) if workspace.versioned else None
-    earlier, ours = workspace.previous_stats(), _earlier_files(workspace)
+    earlier = workspace.previous_stats()
+    ours = () if version else _earlier_files(workspace)
     current = workspace.previous.manifest.version if workspace.previous else None
     # Two manifests are not held at once.
     workspace.previous = None

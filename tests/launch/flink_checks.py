@@ -142,8 +142,9 @@ def interrupt():
 
 class TestWithoutTaskManager:
     def test_doctor_fails(self, cluster, doctor):
-        assert doctor(*cluster.flags).startswith("failed: Flink at http://127.0.0.1")
-        assert "has no TaskManager" in doctor(*cluster.flags)
+        found = doctor(*cluster.flags)
+        assert found.startswith("failed: Flink at http://127.0.0.1")
+        assert "has no TaskManager" in found
 
     def test_a_run_says_why_it_waits_and_goes_on_when_one_joins(self, cluster, background, caplog):
         run = background(cluster.runner().run, JOB)
@@ -326,8 +327,9 @@ def test_another_job_manager_without_uploads(working, background, doctor, tmp_pa
         working.proxy.port = other.port
         with pytest.raises(TokenloomError, match="no longer knows the job"):
             run.result(120)
-        assert doctor(*working.flags).startswith("failed")
-        assert "takes no uploads" in doctor(*working.flags)
+        found = doctor(*working.flags)
+        assert found.startswith("failed")
+        assert "takes no uploads" in found
         with pytest.raises(TokenloomError, match="takes no uploads"):
             working.runner()
         working.runner("--artifacts_dir=/shared")

@@ -140,8 +140,7 @@ class Collator:
                 return self._classify(rows)
             case Task.SEQ2SEQ:
                 # A decoder reads its target from the start, whichever side the source pads on.
-                target = gather(rows, "labels")
-                layout = ColumnLayout.of(target, [], False, self.pad_to_multiple_of or 1)
+                layout = ColumnLayout.of(rows, LABELS.name, [], False, self.pad_to_multiple_of or 1)
                 source, _ = self._inputs(rows, "", self._left)
                 return source | {"labels": layout.place(rows, LABELS, self.pad_id)}
         is_packed = self.packed or "seq_lengths" in rows[0]
@@ -154,7 +153,7 @@ class Collator:
     def _ids(self, rows: RowList, part: str, left: bool) -> tuple[Array, ColumnLayout]:
         ids, mask = INPUT_IDS.of(part), ATTENTION_MASK.of(part).name
         masks = gather(rows, mask) if mask in rows[0] else []
-        layout = ColumnLayout.of(gather(rows, ids.name), masks, left, self.pad_to_multiple_of or 1)
+        layout = ColumnLayout.of(rows, ids.name, masks, left, self.pad_to_multiple_of or 1)
         return layout.place(rows, ids, self.pad_id), layout
 
     def _inputs(self, rows: RowList, part: str, left: bool) -> tuple[dict[str, Any], ColumnLayout]:

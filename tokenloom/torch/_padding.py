@@ -43,8 +43,10 @@ class ColumnLayout:
     real: dict[int, Array]
 
     @classmethod
-    def of(cls, ids: list[Array], masks: list[Array], left: bool, multiple: int) -> "ColumnLayout":
-        lengths = [len(row) for row in ids]
+    def of(
+        cls, rows: RowList, name: str, masks: list[Array], left: bool, multiple: int
+    ) -> "ColumnLayout":
+        lengths = [len(row[name]) for row in rows]
         width = -(-max(lengths) // multiple) * multiple
         real = {}
         for row, mask in enumerate(masks):

@@ -90,11 +90,15 @@ class ReadRecords(_ReadingTransform):
                 raw = parse_group(contents, numbers) if input.further_files else contents[0].parse()
                 return shape(raw, input.shaping)
 
-            digests: list[object] = [content.digest for content in contents]
-            if input.further_files:
-                digests.append([numbers[content.url] for content in contents])
-            if raw := shaped() if input.shaping.runs_code else None:
+            raw: RawRecords | None = None
+            digests: list[object]
+            if input.shaping.runs_code:
+                raw = shaped()
                 digests = [digest(raw)]
+            else:
+                digests = [content.digest for content in contents]
+                if input.further_files:
+                    digests.append([numbers[content.url] for content in contents])
             key = unit_key(input, reading, *digests)
             id = UnitId(input.position, 0 if input.further_files else units[0].index, key)
             if key in reading.reusable:

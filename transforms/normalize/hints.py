@@ -166,6 +166,8 @@ def _only_chat(records: list[Raw], firsts: dict[str, Any], columns: Columns, tas
 
     `firsts` has a value for each path. Images are passed over: the tokenizer decides about them.
     """
+    if Role.MESSAGES in columns:
+        return ""
     lists = [
         path
         for path, value in firsts.items()
@@ -178,7 +180,7 @@ def _only_chat(records: list[Raw], firsts: dict[str, Any], columns: Columns, tas
         for path in lists[:_MOST_LISTS_TRIED]
         if 2 * len(_read(records, {**as_text, Role.MESSAGES: path}, task)) > len(records)
     ]
-    return chats[0] if len(chats) == 1 and Role.MESSAGES not in columns else ""
+    return chats[0] if len(chats) == 1 else ""
 
 
 def _read(records: list[Raw], columns: Columns, task: Task) -> list[Record]:

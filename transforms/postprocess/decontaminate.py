@@ -104,7 +104,7 @@ class EvaluationIndex:
             index[name].to_numpy() for name in ("hash", "words", "file", "line")
         )
         self._sizes = np.setdiff1d(self._words, [EQUAL_PROMPT])[::-1].tolist()
-        self._has_short_questions = EQUAL_PROMPT in self._words
+        self.has_short_questions = EQUAL_PROMPT in self._words
         # Of the hashes' leading bits. It spares nearly every n-gram the binary search.
         self._bitmap = np.zeros(1 << _BITMAP_BITS, bool)
         self._bitmap[self._hashes >> (64 - _BITMAP_BITS)] = True
@@ -120,7 +120,7 @@ class EvaluationIndex:
             for size in self._sizes:
                 hashes, owners = hashed.grams(size)
                 drops.append(self._drops(hashes, start + owners, size))
-        if self._has_short_questions:
+        if self.has_short_questions:
             prompts = [
                 (at, _spelling(prompt))
                 for at, record in enumerate(unformatted or records)

@@ -297,7 +297,7 @@ class HistoryCutter:
                     search.accepted = search.beginnings[search.trial]
                 search.narrow(verdict)
         for search in every_search:
-            users = Outline(_source(search.texts[0])[0].messages).users
+            users = search.shortening.outline.users
             if not self.keeps_first and users and (search.accepted or 0) > users[0]:
                 search.texts[0].lost_task = True
         return sides

@@ -89,12 +89,10 @@ class Sequences:
 def encode_sides(codec: TextEncoder, sides: Sequence[Sequence[RowText]]) -> list[Sequences]:
     """One side, or the two of a pair, which get the same prompt."""
     encoded = [_encode_side(codec, texts) for texts in sides]
-    if len(encoded) == 1:
-        return encoded
-    prompt = _shared_prompt(*encoded)
-    return [
-        _with_prompt(it, prompt).without_training_images(codec.staged.processor) for it in encoded
-    ]
+    if len(encoded) > 1:
+        prompt = _shared_prompt(*encoded)
+        encoded = [_with_prompt(side, prompt) for side in encoded]
+    return [side.without_training_images(codec.staged.processor) for side in encoded]
 
 
 def longest(sides: Sequence[Sequences]) -> Ints:
@@ -134,11 +132,10 @@ def _encode_side(codec: TextEncoder, texts: Sequence[RowText]) -> Sequences:
     )
     trained = within(flat_bounds, len(ids.values))
     cuttable_start = np.minimum(cuttable_start, cuttable_stop)
-    processor, images = codec.staged.processor, None
-    if processor and any(text.images for text in texts):
+    images = None
+    if codec.staged.processor and any(text.images for text in texts):
         images = of_each_row([text.images for text in texts])
-    side = Sequences(ids, trained, prompt, cuttable_start, cuttable_stop, traits, images)
-    return side.without_training_images(processor)
+    return Sequences(ids, trained, prompt, cuttable_start, cuttable_stop, traits, images)
 
 
 def _trained_bounds(codec: TextEncoder, encoded: Encoded) -> Ints:

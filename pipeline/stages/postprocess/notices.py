@@ -130,9 +130,11 @@ def _repeats(selected: SelectedUnits) -> Iterator[Notice]:
     A budget or a total is easily taken for a cap, so there any repeat is a warning. A user who
     gives `repeat` or the gate `max_repeats` has said what is fine.
     """
-    mix, recipe = selected.settings.mix, selected.plan.recipe
+    if not (mix := selected.settings.mix):
+        return
+    recipe = selected.plan.recipe
     for name, times in selected.repeats.items():
-        if not mix or times < 2 or (source := mix.sources[name]).repeat:
+        if times < 2 or (source := mix.sources[name]).repeat:
             continue
         subject = "The input" if name is None else f"The source {name}"
         fact = (

@@ -92,6 +92,8 @@ class SelectedUnits:
 
     def shares(self) -> dict[str, tuple[float, float]]:
         """For each named source of a mix, the share of train that was asked and that it got."""
+        if not self.quotas:
+            return {}
         amounts: Counter[str | None] = Counter()
         for unit, selection in self.units:
             amounts[unit.source] += selection.amount if unit.split == TRAIN else 0

@@ -130,7 +130,8 @@ def _in_order(
 ) -> Iterator[DraftShard]:
     """The new shards of each section, and after them the unchanged unit's own."""
     by_number = SpilledDict((str(shard[0]), shard) for shard in built)
-    own, url = own_shards(selected.tokenized), selected.settings.url
+    own = own_shards(selected.tokenized) if planned.followed_by else ()
+    url = selected.settings.url
     for section, new in planned.sections.items():
         for number, written, sha256 in filter(None, map(by_number.get, map(str, new.shards))):
             origins = DraftOrigins(url(ORIGINS, number), sha256)
@@ -142,6 +143,8 @@ def _in_order(
 def _unchanged(selected: SelectedUnits) -> Iterator[int]:
     """The numbers of the units whose own shards can go into the output as they are."""
     settings, optional = selected.settings, needed_columns(selected.statistics.counts)
+    if settings.changes_rows:
+        return
     made = (unit.result.counts for unit in selected.tokenized.units if unit.shard_url)
     for (unit, selection), counts in zip(selected.units, made, strict=True):
         once = selection.passes == 1 and not selection.extents[Portion.REMAINDER].rows
@@ -149,7 +152,7 @@ def _unchanged(selected: SelectedUnits) -> Iterator[int]:
             once
             and selection.extents[Portion.EVERY_PASS].rows == counts.rows_written
             and needed_columns(counts) == optional
-            and not (settings.changes_rows or settings.shuffles(unit.split))
+            and not settings.shuffles(unit.split)
         ):
             yield unit.number
 

@@ -36,7 +36,8 @@ class SidecarWriter:
         numbered = replace(raw, lines=list(range(len(raw.values))), rejects=[])
         records = normalize(numbered, input.columns, reading.task, input.shaping)
         unformatted: dict[int, Record] = {}
-        if self.sidecars.overlaps and input.shaping.prompt_format:
+        seeks_overlaps = self.sidecars.overlaps and input.split == TRAIN
+        if seeks_overlaps and input.shaping.prompt_format and self._evaluation.has_short_questions:
             shaping = replace(input.shaping, prompt_format=None)
             plain = normalize(numbered, input.columns, reading.task, shaping)
             unformatted = dict(zip(plain.lines, plain.values, strict=True))

@@ -148,7 +148,7 @@ class Prompts:
         """Cuts plain text, or the last user message of a chat that has lost its old turns."""
         if not (chat := row_text.conversation):
             return self._text_of(self._cut(row_text.text, lambda text: text))
-        if self._excess(chat) <= 0:
+        if self._encode([row_text]).lengths[0] <= self._max_length:
             return row_text
         if not (users := Outline(chat.messages).users[self._history.keeps_first :]):
             raise self._no_room()
